@@ -15,8 +15,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/mypy stacks/digest/app stacks/digest/*.py
-	$(BIN)/mypy stacks/newsroom
-	$(BIN)/mypy stacks/orders
+	for example in $(filter-out stacks/digest,$(wildcard stacks/*)); do $(BIN)/mypy $$example || exit; done
 
 faults: $(READY)
 	PYTHONPATH=tests $(BIN)/python -m simulation

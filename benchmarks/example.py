@@ -9,13 +9,13 @@ import rig
 from report import Goal, table
 
 from fanfold_tools.cost import estimate
-from fanfold_tools.local.mocks import mock_program
+from fanfold_tools.mock_engine.mocks import mock_program
 
 PROJECT = rig.HERE.parent
 PAIRS = 5
 _BUILD = """
 import pathlib, sys
-from fanfold_tools.local.mocks import mock_program
+from fanfold_tools.mock_engine.mocks import mock_program
 mock_program(pathlib.Path(sys.argv[1]))
 # pulumi_aws lists all its services in sys.modules, but loads one only when it is used.
 print(*(name for name in sys.modules if name.startswith("pulumi_aws.") and name.count(".") > 1))

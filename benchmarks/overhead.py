@@ -15,8 +15,8 @@ import rig
 from report import Goal, table
 
 from app.work import item
-from fanfold.codec import dumps
-from fanfold.message import Message, Scope, encode
+from fanfold.contract.codec import dumps
+from fanfold.contract.message import Message, Scope, encode
 from fanfold_tools import local_stack
 from fanfold_tools.local import ACCOUNT
 from fanfold_tools.local.connection import SECRET

@@ -40,7 +40,8 @@ def main(mode: str, path: str) -> float:
         return cpu_since(started)
 
     sys.path.insert(0, case["code"])
-    from fanfold import cloud, main
+    from fanfold import main
+    from fanfold.aws import cloud
 
     def invoke() -> None:
         answer = main.handle(json.loads(event), CONTEXT)

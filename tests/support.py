@@ -8,7 +8,7 @@ import pulumi
 import pulumi_aws as aws
 
 import pulumi_fanfold as ff
-from fanfold.codec import json_or_text
+from fanfold.contract.codec import json_or_text
 
 APP = Path(__file__).parent / "app"
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from pulumi_fanfold import bundle
-from pulumi_fanfold.bundle import BundleError, Source, build, locate
+from pulumi_fanfold.bundling import bundle
+from pulumi_fanfold.bundling.bundle import BundleError, Source, build, locate
 
 
 def write(root, files):

@@ -6,13 +6,13 @@ from typing import Any
 import pulumi_aws as aws
 from pulumi import Input
 
-from fanfold import limits
-from fanfold.entries.relay import FUNCTIONS_KEY
+from fanfold.contract import limits
+from fanfold.contract.names import RESERVED
+from fanfold.contract.storage import RELAY_KEY
 from pulumi_fanfold import scopes
 from pulumi_fanfold.failures import alarm, dead_letter_queue, redrive_to
 from pulumi_fanfold.grants import allow
 from pulumi_fanfold.inbox import QUEUE_RETRIES, Inbox
-from pulumi_fanfold.names import RESERVED
 from pulumi_fanfold.outputs import concat, json_text, when_known
 from pulumi_fanfold.parts import Parts
 from pulumi_fanfold.scopes import Joins
@@ -92,9 +92,9 @@ class AsyncFunctions:
             for function, dlq, description in self._relayed
         ]
         by_name = when_known(lambda fs: {f["self"]["arn"].split(":")[6]: f for f in fs}, described)
-        table = parts.object(FUNCTIONS_KEY, content=json_text(by_name))
+        table = parts.object(RELAY_KEY, content=json_text(by_name))
         grants = [
-            allow("s3:GetObject", concat(parts.bucket.arn, "/", FUNCTIONS_KEY)),
+            allow("s3:GetObject", concat(parts.bucket.arn, "/", RELAY_KEY)),
             *(function.grant + dlq.grant for function, dlq, _ in self._relayed),
         ]
         settings = self._retries.settings

@@ -9,10 +9,10 @@ import pulumi_aws as aws
 
 from pulumi_fanfold import intake
 from pulumi_fanfold.component import Component
+from pulumi_fanfold.config.settings import SettingKeywords
 from pulumi_fanfold.handler import HandlerLike, as_handler
 from pulumi_fanfold.inbox import QUEUE_RETRIES, Inbox
 from pulumi_fanfold.patterns import check_jmespath
-from pulumi_fanfold.settings import SettingKeywords
 from pulumi_fanfold.triggers import Trigger
 from pulumi_fanfold.worker import Job
 

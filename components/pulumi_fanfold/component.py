@@ -7,16 +7,16 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Output
 
-from fanfold.limits import FORMAT
-from fanfold.objects import DATA
+from fanfold.contract.limits import FORMAT
+from fanfold.contract.names import child_name
+from fanfold.contract.storage import DATA
 from pulumi_fanfold import grants
+from pulumi_fanfold.config.settings import Settings, validated
 from pulumi_fanfold.dashboard import add_to_dashboard
 from pulumi_fanfold.grants import Grant, allow
-from pulumi_fanfold.names import child_name
 from pulumi_fanfold.outputs import concat, json_text, when_known
 from pulumi_fanfold.parts import KEEP_SECONDS, Parts
 from pulumi_fanfold.program import Program
-from pulumi_fanfold.settings import Settings, validated
 from pulumi_fanfold.targets import Target, as_targets
 
 

@@ -7,7 +7,7 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Output
 
-from pulumi_fanfold.names import child_name
+from fanfold.contract.names import child_name
 from pulumi_fanfold.outputs import concat, json_text
 from pulumi_fanfold.parts import Parts
 

@@ -7,10 +7,10 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Input, Output
 
-from fanfold.codec import digest
-from fanfold.limits import SQS_BYTES, SQS_RETENTION
+from fanfold.contract.codec import digest
+from fanfold.contract.limits import SQS_BYTES, SQS_RETENTION
+from fanfold.contract.names import child_name
 from pulumi_fanfold import grants
-from pulumi_fanfold.names import child_name
 from pulumi_fanfold.outputs import concat
 from pulumi_fanfold.parts import Parts
 from pulumi_fanfold.targets import Target

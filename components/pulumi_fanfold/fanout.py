@@ -8,17 +8,18 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Input
 
+from fanfold.contract.names import RESERVED
 from pulumi_fanfold import intake, scopes
 from pulumi_fanfold.asynchronous import AsyncFunctions
 from pulumi_fanfold.component import Component
+from pulumi_fanfold.config.settings import SettingKeywords
 from pulumi_fanfold.failures import admit
 from pulumi_fanfold.handler import Handler, HandlerLike, as_handler
 from pulumi_fanfold.inbox import QUEUE_RETRIES, Inbox
-from pulumi_fanfold.names import RESERVED, check_names
+from pulumi_fanfold.names import check_names
 from pulumi_fanfold.outputs import json_text, when_known
 from pulumi_fanfold.parts import Parts
 from pulumi_fanfold.patterns import check_jmespath
-from pulumi_fanfold.settings import SettingKeywords
 from pulumi_fanfold.targets import own_target
 from pulumi_fanfold.triggers import Trigger
 from pulumi_fanfold.worker import Job

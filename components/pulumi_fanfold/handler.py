@@ -7,10 +7,10 @@ from typing import Unpack
 import pulumi_aws as aws
 from pulumi import Input, Output
 
-from fanfold.wiring import VARIABLE
-from pulumi_fanfold.bundle import locate
+from fanfold.contract.wiring import VARIABLE
+from pulumi_fanfold.bundling.bundle import locate
+from pulumi_fanfold.config.settings import SettingKeywords, Settings, validated
 from pulumi_fanfold.grants import Grant
-from pulumi_fanfold.settings import SettingKeywords, Settings, validated
 
 _RESERVED = re.compile(
     f"{VARIABLE}|LAMBDA_(TASK_ROOT|RUNTIME_DIR)|AWS_((DEFAULT_)?REGION|EXECUTION_ENV|SESSION_TOKEN"

@@ -8,12 +8,12 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Input
 
-from fanfold import limits
+from fanfold.contract import limits
+from pulumi_fanfold.config.settings import Settings
 from pulumi_fanfold.failures import Source, admit, alarm, dead_letter_queue, redrive_to
 from pulumi_fanfold.grants import CONSUMING, allow
 from pulumi_fanfold.outputs import json_text
 from pulumi_fanfold.parts import Parts
-from pulumi_fanfold.settings import Settings
 from pulumi_fanfold.worker import Job, create_function
 
 QUEUE_RETRIES = 4

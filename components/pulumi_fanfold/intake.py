@@ -8,13 +8,13 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Input, Output
 
-from fanfold.limits import BATCH_ENTRIES, DAY
-from fanfold.objects import PAYLOADS
+from fanfold.contract.limits import BATCH_ENTRIES, DAY
+from fanfold.contract.names import RESERVED
+from fanfold.contract.storage import PAYLOADS
 from pulumi_fanfold import grants
 from pulumi_fanfold.failures import Source
 from pulumi_fanfold.grants import Grant, allow
 from pulumi_fanfold.inbox import QUEUE_RETRIES, Inbox
-from pulumi_fanfold.names import RESERVED
 from pulumi_fanfold.outputs import after_checks, concat, json_text, when_known
 from pulumi_fanfold.parts import Parts
 from pulumi_fanfold.targets import SENDING, Target

@@ -9,18 +9,18 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Output
 
-from fanfold.limits import DAY, MAX_ITEMS, PAGE_ITEMS
+from fanfold.contract.durations import Duration, seconds_between
+from fanfold.contract.limits import DAY, MAX_ITEMS, PAGE_ITEMS
+from fanfold.contract.names import RESERVED
 from pulumi_fanfold import intake, machine
 from pulumi_fanfold.asynchronous import AsyncFunctions
 from pulumi_fanfold.component import Component
-from pulumi_fanfold.durations import Duration, seconds_between
+from pulumi_fanfold.config.settings import SettingKeywords
 from pulumi_fanfold.failures import dead_letter_queue, redrive_to
 from pulumi_fanfold.fanout import PUBLISH_SECONDS
 from pulumi_fanfold.grants import allow
 from pulumi_fanfold.handler import HandlerLike, as_handler
 from pulumi_fanfold.inbox import time_for_items
-from pulumi_fanfold.names import RESERVED
-from pulumi_fanfold.settings import SettingKeywords
 from pulumi_fanfold.tables import create_table
 from pulumi_fanfold.triggers import Trigger
 from pulumi_fanfold.worker import Job, create_function

@@ -8,19 +8,17 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Input, Output
 
-from fanfold.limits import DAY, FORMAT, SQS_RETENTION
-from fanfold.naming import function_name, slug
-from fanfold.objects import DATA
+from fanfold.contract.limits import DAY, FORMAT, SQS_RETENTION
+from fanfold.contract.names import child_name, function_name, parameter_path, slug
+from fanfold.contract.storage import DATA, MANIFEST_KEY
 from pulumi_fanfold import grants
+from pulumi_fanfold.config.settings import Settings
 from pulumi_fanfold.grants import Grant
 from pulumi_fanfold.handler import Handler
-from pulumi_fanfold.names import child_name, parameter_path
 from pulumi_fanfold.outputs import concat, json_text, when_known
 from pulumi_fanfold.program import Program
-from pulumi_fanfold.settings import Settings
 from pulumi_fanfold.targets import Target, merged_joins, own_target
 
-MANIFEST_KEY = "fanfold.json"
 # A message may wait this long in a queue, and as long again in a DLQ.
 KEEP_SECONDS = 2 * SQS_RETENTION + DAY
 # These are about the user's work, so fanfold's own functions do not inherit them.

@@ -10,7 +10,7 @@ from typing import Any
 import jmespath
 from pulumi import Input, Output
 
-from pulumi_fanfold.names import suggest
+from fanfold.contract.suggest import suggest
 from pulumi_fanfold.outputs import when_known
 
 Pattern = Mapping[str, Any] | str

@@ -8,10 +8,10 @@ import pulumi
 from pulumi_fanfold import intake
 from pulumi_fanfold.asynchronous import AsyncFunctions
 from pulumi_fanfold.component import Component
+from pulumi_fanfold.config.settings import SettingKeywords
 from pulumi_fanfold.grants import allow
 from pulumi_fanfold.handler import HandlerLike, as_handler
 from pulumi_fanfold.names import check_names
-from pulumi_fanfold.settings import SettingKeywords
 from pulumi_fanfold.triggers import Trigger
 from pulumi_fanfold.worker import Job
 

@@ -12,8 +12,8 @@ from pulumi.runtime import config as pulumi_config
 from pulumi.runtime import get_root_resource
 from pulumi.runtime.settings import get_monitor
 
-from pulumi_fanfold.names import suggest
-from pulumi_fanfold.settings import StackConfig, validated
+from fanfold.contract.suggest import suggest
+from pulumi_fanfold.config.settings import StackConfig, validated
 
 _T = TypeVar("_T")
 

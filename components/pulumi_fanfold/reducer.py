@@ -9,23 +9,22 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Input
 
-from fanfold.join.arrivals import INBOX
-from fanfold.join.groups import OPEN_INDEX
-from fanfold.limits import DAY, LAMBDA_MAX_TIMEOUT, SQS_RETENTION
-from fanfold.pages import PARTITION
+from fanfold.contract.durations import Duration, seconds_between
+from fanfold.contract.limits import DAY, LAMBDA_MAX_TIMEOUT, SQS_RETENTION
+from fanfold.contract.names import RESERVED
+from fanfold.contract.storage import OPEN_INDEX, PAGE_ROWS, WAITING_ROWS
+from fanfold.contract.suggest import suggest
 from pulumi_fanfold import intake, scopes
 from pulumi_fanfold.asynchronous import AsyncFunctions
 from pulumi_fanfold.component import Component
-from pulumi_fanfold.durations import Duration, seconds_between
+from pulumi_fanfold.config.settings import SettingKeywords, Settings
 from pulumi_fanfold.failures import dead_letter_queue, redrive_to
 from pulumi_fanfold.grants import Grant, allow
 from pulumi_fanfold.handler import Handler, HandlerLike, as_handler
 from pulumi_fanfold.inbox import QUEUE_RETRIES, Inbox
-from pulumi_fanfold.names import RESERVED, suggest
 from pulumi_fanfold.outputs import when_known
 from pulumi_fanfold.parts import KEEP_SECONDS, Parts
 from pulumi_fanfold.patterns import check_jmespath
-from pulumi_fanfold.settings import SettingKeywords, Settings
 from pulumi_fanfold.strategies import All, Strategy, When
 from pulumi_fanfold.tables import create_table
 from pulumi_fanfold.targets import Target, as_target
@@ -132,7 +131,9 @@ class Reducer(Component):
                 item_timeout=round_seconds,
             )
         )
-        written = {"pk": {"S": [{"prefix": PARTITION if isinstance(strategy, All) else INBOX}]}}
+        written = {
+            "pk": {"S": [{"prefix": PAGE_ROWS if isinstance(strategy, All) else WAITING_ROWS}]}
+        }
         new_rows = {"eventName": ["INSERT"], "dynamodb": {"Keys": written}}
         parts.add(
             aws.lambda_.EventSourceMapping,

@@ -9,16 +9,17 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Input
 
-from fanfold.codec import digest
+from fanfold.contract.codec import digest
+from fanfold.contract.names import RESERVED
 from pulumi_fanfold import grants, intake, scopes
 from pulumi_fanfold.asynchronous import AsyncFunctions
 from pulumi_fanfold.component import Component
+from pulumi_fanfold.config.settings import SettingKeywords
 from pulumi_fanfold.failures import admit, dead_letter_queue
-from pulumi_fanfold.names import RESERVED, check_names
+from pulumi_fanfold.names import check_names
 from pulumi_fanfold.outputs import after_checks, when_known
 from pulumi_fanfold.parts import Parts
 from pulumi_fanfold.patterns import Pattern, event_pattern
-from pulumi_fanfold.settings import SettingKeywords
 from pulumi_fanfold.targets import Target, arn_target, as_targets
 from pulumi_fanfold.triggers import Trigger, bus_name
 from pulumi_fanfold.worker import Job

@@ -5,8 +5,8 @@ from typing import Any
 
 import pulumi_aws as aws
 
-from fanfold.limits import MAX_ITEMS
-from pulumi_fanfold.durations import Duration, seconds_between
+from fanfold.contract.durations import Duration, seconds_between
+from fanfold.contract.limits import MAX_ITEMS
 from pulumi_fanfold.handler import HandlerLike, as_handler
 
 _LONGEST_WINDOW = 48 * 3600

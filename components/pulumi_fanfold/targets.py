@@ -11,11 +11,11 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Input, Output
 
-from fanfold.objects import MEMBERS, PAYLOADS
-from fanfold.wiring import read_ref
+from fanfold.contract.names import child_name
+from fanfold.contract.storage import MEMBERS, PAYLOADS
+from fanfold.contract.wiring import read_ref
 from pulumi_fanfold import grants, scopes
 from pulumi_fanfold.grants import Grant, allow
-from pulumi_fanfold.names import child_name
 from pulumi_fanfold.outputs import after_checks, concat, when_known
 from pulumi_fanfold.scopes import Joins
 

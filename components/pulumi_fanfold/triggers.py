@@ -9,10 +9,10 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Input, Output
 
-from fanfold.codec import digest, dumps
-from fanfold.limits import FORMAT, HOP_BYTES
+from fanfold.contract.codec import digest, dumps
+from fanfold.contract.limits import FORMAT, HOP_BYTES
+from fanfold.contract.suggest import suggest
 from pulumi_fanfold import patterns
-from pulumi_fanfold.names import suggest
 from pulumi_fanfold.schedules import check_expression
 
 

@@ -9,15 +9,15 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Input, Output
 
-from fanfold.limits import DAY, KB, LAMBDA_MAX_TIMEOUT
-from fanfold.objects import DATA
-from fanfold.wiring import VARIABLE
-from pulumi_fanfold import bundle
+from fanfold.contract.limits import DAY, KB, LAMBDA_MAX_TIMEOUT
+from fanfold.contract.storage import DATA
+from fanfold.contract.wiring import VARIABLE
+from pulumi_fanfold.bundling import bundle
+from pulumi_fanfold.config.settings import Settings
 from pulumi_fanfold.grants import Grant, allow
 from pulumi_fanfold.handler import Handler
 from pulumi_fanfold.outputs import after_checks, concat, json_text, when_known
 from pulumi_fanfold.parts import Parts
-from pulumi_fanfold.settings import Settings
 from pulumi_fanfold.targets import Target
 
 _ENVIRONMENT_BYTES = 4 * KB

@@ -3,26 +3,26 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fanfold import handlers
-from fanfold.cloud import Cloud
-from fanfold.codec import digest, dump_payload, loads
-from fanfold.message import Message, check_id
-from fanfold.objects import Objects
-from fanfold.sender import Sender
-from fanfold.sources import outside
-from fanfold.wiring import Target, read_ref
+from fanfold.aws.bucket import Bucket
+from fanfold.aws.cloud import Cloud
+from fanfold.contract.codec import digest, dump_payload, loads
+from fanfold.contract.message import Message, check_id
+from fanfold.contract.wiring import Target, read_ref
+from fanfold.execution import current as handlers
+from fanfold.transport.envelopes import outside
+from fanfold.transport.sender import Sender
 
 _outside_lambda = Cloud()
 
 
 def members(event: Any) -> Iterator[Any]:
     """A reduced event's payloads, read as they are needed."""
-    from fanfold import reduced
+    from fanfold.gathered import reduced
 
     handling = handlers.handling
     return reduced.members(
         event,
-        lambda bucket: handling.runtime.objects if handling else Objects(_outside_lambda, bucket),
+        lambda bucket: handling.runtime.objects if handling else Bucket(_outside_lambda, bucket),
     )
 
 

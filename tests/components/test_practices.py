@@ -8,7 +8,7 @@ import pytest
 import pulumi_fanfold as ff
 from deploy_check.programs import SAME, plain
 from deploy_check.reading import having, made, one, statements, wiring
-from fanfold_tools.local.mocks import mock_program
+from fanfold_tools.mock_engine.mocks import mock_program
 
 PARTNER = "aws.partner/example.com/123/tickets"
 THEIR_BUS = "arn:aws:events:eu-west-1:210987654321:event-bus/default"

@@ -8,7 +8,7 @@ import pytest
 
 import pulumi_fanfold as ff
 from deploy_check.programs import ANY, SAME
-from fanfold_tools.local.mocks import mock_program
+from fanfold_tools.mock_engine.mocks import mock_program
 
 WEST = "eu-west-1:123456789012"
 

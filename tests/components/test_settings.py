@@ -12,8 +12,8 @@ import pulumi_fanfold as ff
 from deploy_check.graph import leaks
 from deploy_check.programs import SAME
 from deploy_check.reading import made, one, physical_name, wiring
-from fanfold_tools.local.mocks import mock_program
-from pulumi_fanfold.settings import SettingKeywords, Settings
+from fanfold_tools.mock_engine.mocks import mock_program
+from pulumi_fanfold.config.settings import SettingKeywords, Settings
 
 PROGRAM = """
 ff.ComposablePipeline("enrich", {"tag": SAME, "save": SAME}, triggers=[ff.Schedule("rate(1 day)")])

@@ -5,7 +5,7 @@ import pulumi_aws as aws
 import pulumi_fanfold as ff
 from deploy_check.programs import ANY, SAME
 from deploy_check.reading import as_text, made, one, statements
-from fanfold_tools.local.mocks import mock_program
+from fanfold_tools.mock_engine.mocks import mock_program
 
 
 def with_triggers(pick):

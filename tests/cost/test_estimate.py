@@ -9,7 +9,7 @@ from cost import shapes
 from fanfold_tools import prices
 from fanfold_tools.cost import estimate
 from fanfold_tools.discovery import OperationError
-from fanfold_tools.local.mocks import mock_program
+from fanfold_tools.mock_engine.mocks import mock_program
 
 MILLION = 1_000_000
 

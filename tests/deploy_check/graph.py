@@ -7,7 +7,7 @@ import json
 import re
 
 from deploy_check.reading import as_text, having, made, physical_name, wiring
-from fanfold_tools.local.mocks import kind, partition
+from fanfold_tools.mock_engine.mocks import kind, partition
 
 _CHANGES_TO_A_FUNCTION = (
     "lambda:FunctionRecursionConfig",

@@ -6,7 +6,7 @@ import pulumi
 import pulumi_aws as aws
 
 import pulumi_fanfold as ff
-from fanfold_tools.local.mocks import ACCOUNT, mock_program, partition
+from fanfold_tools.mock_engine.mocks import ACCOUNT, mock_program, partition
 from support import work
 
 SECRET = "hunter2"

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pulumi
 
-from fanfold.wiring import VARIABLE
-from fanfold_tools.local.mocks import NAMING, kind
+from fanfold.contract.wiring import VARIABLE
+from fanfold_tools.mock_engine.mocks import NAMING, kind
 
 
 def made(run, *kinds):

@@ -9,8 +9,8 @@ import pulumi_fanfold as ff
 from deploy_check import graph
 from deploy_check.programs import ELSEWHERE, SAME, SECRET, elsewhere, plain
 from deploy_check.reading import made
-from fanfold_tools.local.engine import run_program
-from fanfold_tools.local.mocks import mock_program
+from fanfold_tools.mock_engine.engine import run_program
+from fanfold_tools.mock_engine.mocks import mock_program
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = sorted(main.parent.name for main in ROOT.glob("stacks/*/__main__.py"))

@@ -6,7 +6,7 @@ import pulumi_aws as aws
 import pytest
 
 import pulumi_fanfold as ff
-from fanfold.limits import MAX_HOPS
+from fanfold.contract.limits import MAX_HOPS
 from fanfold_tools import local_stack
 from support import APP, Props, invoke, letters, log_lines, mend, sink, take, work
 

@@ -6,7 +6,7 @@ import pulumi_aws as aws
 import pytest
 
 from fanfold_tools import local_stack
-from fanfold_tools.local.engine import DeployError
+from fanfold_tools.mock_engine.engine import DeployError
 from local_stack.lab import APP, allow, call, policy, probe, queue, role, visits
 
 

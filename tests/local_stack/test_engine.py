@@ -6,8 +6,8 @@ import pulumi
 import pulumi_aws as aws
 import pytest
 
-from fanfold_tools.local.engine import run_program
-from fanfold_tools.local.mocks import answer, mock_program
+from fanfold_tools.mock_engine.engine import run_program
+from fanfold_tools.mock_engine.mocks import answer, mock_program
 
 
 class Pair(pulumi.ComponentResource):

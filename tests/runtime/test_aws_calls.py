@@ -7,15 +7,16 @@ import pytest
 from moto import mock_aws
 
 import fanfold
-from fanfold import lists, pages, reduced
-from fanfold.cloud import Cloud
-from fanfold.errors import Failed, Refused
-from fanfold.limits import MAX_ITEMS
-from fanfold.message import FAILED, Message, Scope, decode
-from fanfold.objects import Objects
-from fanfold.sender import Sender
-from fanfold.table import Table
-from fanfold.wiring import Target
+from fanfold.aws.bucket import Bucket
+from fanfold.aws.cloud import Cloud
+from fanfold.aws.table import Table
+from fanfold.contract.errors import Failed, Refused
+from fanfold.contract.limits import MAX_ITEMS
+from fanfold.contract.message import FAILED, Message, Scope, decode
+from fanfold.contract.wiring import Target
+from fanfold.gathered import pages, reduced
+from fanfold.lists import saved as lists
+from fanfold.transport.sender import Sender
 
 
 @pytest.fixture
@@ -67,7 +68,7 @@ def test_batches_keep_within_their_count_and_size(cloud, queue):
 def test_a_large_payload_goes_through_the_receivers_bucket(cloud, queue):
     Sender(cloud, "test", "ours").send([queue], messages("x" * 300_000))
     [body] = received(queue)
-    assert Objects(cloud, "theirs").fetch(decode(body, "").stored) == "x" * 300_000
+    assert Bucket(cloud, "theirs").fetch(decode(body, "").stored) == "x" * 300_000
 
 
 def test_a_payload_too_large_for_an_outside_target_fails_alone(cloud, queue):
@@ -112,7 +113,7 @@ def test_send_from_any_code_uses_the_id_that_it_is_given(cloud, queue, monkeypat
 
 
 def test_a_list_is_saved_once_whatever_load_says_later(cloud):
-    objects = Objects(cloud, "ours")
+    objects = Bucket(cloud, "ours")
     lists.save(objects, "group", lambda: iter(range(2500)))
     again = lists.save(objects, "group", lambda: ["other"])
     assert (again.total, again.starts, again.item(2499)) == (2500, [0, 1000, 2000], 2499)
@@ -124,7 +125,7 @@ def test_a_list_past_the_limit_is_refused_before_it_is_read():
 
 
 def test_of_two_writers_the_first_wins(cloud):
-    objects = Objects(cloud, "ours")
+    objects = Bucket(cloud, "ours")
 
     def overtaken():
         objects.put("key", '"first"')
@@ -147,22 +148,22 @@ def test_conditional_writes_change_nothing_when_their_condition_fails(table):
 
 
 def test_a_reduced_event_passed_on_takes_its_large_members_along(cloud, table, queue):
-    ours, group, payloads = Objects(cloud, "ours"), "0" * 32, ["x" * 300_000, 1.5]
+    ours, group, payloads = Bucket(cloud, "ours"), "0" * 32, ["x" * 300_000, 1.5]
     for position, payload in enumerate(payloads):
         entries = json.dumps([pages.member(position, payload, ours)])
-        table.put_new(pages.row_key(group, position), {"entries": entries})
+        table.put_new(pages.row_key(table, group, position), {"entries": entries})
     tally = pages.Tally().plus(pages.freeze(table, ours, group, 0), 2)
     event = reduced.build(ours, "join", "chain", group, 2, tally)
 
     Sender(cloud, "join", "ours").send([queue], messages({"wrapped": event}))
     [body] = received(queue)
-    assert list(reduced.members(body["wrapped"], lambda _: Objects(cloud, "theirs"))) == payloads
+    assert list(reduced.members(body["wrapped"], lambda _: Bucket(cloud, "theirs"))) == payloads
 
 
 def test_rows_and_pages_of_format_1_open_whole(cloud):
     entries = '[[0,"v",{"a":1}],[1,"failed","E: x"],[2,"dropped",""]]'
     expected = [(0, "v", {"a": 1}), (1, "failed", "E: x"), (2, "dropped", "")]
-    objects = Objects(cloud, "ours")
+    objects = Bucket(cloud, "ours")
     objects.put("data/members/group/0", f'{{"v":1,"entries":{entries}}}')
     objects.put("data/lists/group", '{"v":1,"total":1,"starts":[0],"folder":"f","items":["a"]}')
 

@@ -8,12 +8,12 @@ import boto3
 import pytest
 from moto import mock_aws
 
-from fanfold import loading
-from fanfold.batches import Batch
-from fanfold.cloud import Cloud
-from fanfold.message import Message, decode
-from fanfold.runtime import Runtime
-from fanfold.wiring import Target, Wiring
+from fanfold.aws.cloud import Cloud
+from fanfold.contract.message import Message, decode
+from fanfold.contract.wiring import Target, Wiring
+from fanfold.execution.runtime import Runtime
+from fanfold.lists import loading
+from fanfold.transport.sqs_batch import Batch
 
 OPTIONS = {"max_receives": 8, "max_age": 3600}
 

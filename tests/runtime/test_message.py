@@ -11,11 +11,11 @@ import pydantic
 import pytest
 
 import fanfold
-from fanfold.codec import dump_payload, dumps, json_or_text
-from fanfold.errors import Malformed, Refused
-from fanfold.limits import MAX_PAYLOAD_BYTES
-from fanfold.message import Marker, Message, Scope, decode, encode
-from fanfold.naming import function_name
+from fanfold.contract.codec import dump_payload, dumps, json_or_text
+from fanfold.contract.errors import Malformed, Refused
+from fanfold.contract.limits import MAX_PAYLOAD_BYTES
+from fanfold.contract.message import Marker, Message, Scope, decode, encode
+from fanfold.contract.names import function_name
 
 WORDS = ["", "a", "é", '"', "\\", "\ud800", "\uffff", "_fanfold", "_compose", "payload", "{}", "\n"]
 

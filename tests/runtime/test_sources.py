@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from fanfold.sources import from_invocation, from_record, unwrap
-from fanfold.table import read_row
+from fanfold.aws.table import read_row
+from fanfold.transport.envelopes import from_invocation, from_record, unwrap
 from support import SHARED_DATA
 
 EVENTS = SHARED_DATA / "aws-events"

@@ -8,11 +8,11 @@ import boto3
 import pytest
 from moto import mock_aws
 
-from fanfold.cloud import Cloud
-from fanfold.entries import split
-from fanfold.errors import Failed
-from fanfold.runtime import Runtime
-from fanfold.wiring import Target, Wiring
+from fanfold.aws.cloud import Cloud
+from fanfold.contract.errors import Failed
+from fanfold.contract.wiring import Target, Wiring
+from fanfold.execution.runtime import Runtime
+from fanfold.fanout import split
 
 PEERS = {
     "self": Target("function", "arn:aws:lambda:us-east-1:123456789012:function:f", bucket="ours"),
@@ -60,7 +60,7 @@ def finish(runtime):
 
 
 def test_a_long_list_is_published_once_by_a_few_invocations_at_a_time(runtime):
-    assert finish(runtime) == split.PUBLISHERS
+    assert finish(runtime) == runtime.cloud.sizes.publishers
     assert runtime.cloud.published == Counter(range(12_000))
 
 

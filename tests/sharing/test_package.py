@@ -17,9 +17,9 @@ from pulumi.provider.server import ComponentInitError
 import deploy_check
 import pulumi_fanfold as ff
 from deploy_check.reading import allowed, as_text, made, one, wiring, within
-from fanfold_tools.local.mocks import mock_program
+from fanfold_tools.mock_engine.mocks import mock_program
+from pulumi_fanfold.config.settings import Settings
 from pulumi_fanfold.program import Program
-from pulumi_fanfold.settings import Settings
 from support import work
 
 ROOT = Path(__file__).parents[2]

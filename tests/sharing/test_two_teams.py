@@ -8,7 +8,7 @@ import pytest
 import pulumi_fanfold as ff
 from deploy_check.reading import allowed, made
 from fanfold_tools import local_stack
-from fanfold_tools.local.mocks import mock_program
+from fanfold_tools.mock_engine.mocks import mock_program
 from support import Props, members, sink, take, work
 
 ROOT = Path(__file__).parents[2]

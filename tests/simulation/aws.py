@@ -4,13 +4,13 @@ import json
 from collections import Counter
 from functools import partial
 
-from fanfold.cloud import Cloud
-from fanfold.message import Message
-from fanfold.objects import Objects
-from fanfold.pages import entries_of
-from fanfold.sender import Sender
-from fanfold.table import read_row
-from fanfold.wiring import Target
+from fanfold.aws.bucket import Bucket
+from fanfold.aws.cloud import Cloud
+from fanfold.aws.table import read_row
+from fanfold.contract.message import Message
+from fanfold.contract.wiring import Target
+from fanfold.gathered.pages import entries_of
+from fanfold.transport.sender import Sender
 from fanfold_tools.letters import read_letter
 from simulation.invocations import Client, Invocation, Lambda
 from simulation.messaging import SNS, SQS, Scheduler, Stream
@@ -79,7 +79,7 @@ class Aws(Cloud):
 
     def members(self, wiring, rows):
         entries = [entry for row in rows for entry in entries_of(row) if entry.is_member]
-        return [entry.payload(Objects(self, wiring.bucket)) for entry in entries]
+        return [entry.payload(Bucket(self, wiring.bucket)) for entry in entries]
 
     def rows(self, table):
         return [read_row(item) for item in self.dynamodb.items(table)]
@@ -98,7 +98,7 @@ class Aws(Cloud):
 
     def _letters(self):
         for manifest in self.deployment.manifests.values():
-            objects = Objects(self, manifest["bucket"])
+            objects = Bucket(self, manifest["bucket"])
             for role, described in manifest["dead_letter_queues"].items():
                 queue = self.sqs.queues[described["url"]]
                 for message in queue.messages:

@@ -3,7 +3,8 @@
 import json
 from collections import defaultdict
 
-from fanfold.join.groups import CLOSING, HEAD, OPEN, group_of
+from fanfold.contract.storage import HEAD_ROWS
+from fanfold.reducer.groups import CLOSING, OPEN, group_of
 from simulation.world import require
 
 # Scheduler may be a minute late.
@@ -38,7 +39,7 @@ def reducers(aws):
 
 def heads(aws, wiring, state):
     rows = aws.rows(wiring.peers["queue"].table)
-    return [row for row in rows if row["pk"].startswith(HEAD) and row["state"] == state]
+    return [row for row in rows if row["pk"].startswith(HEAD_ROWS) and row["state"] == state]
 
 
 def is_stuck(component, letters):

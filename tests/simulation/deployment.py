@@ -4,9 +4,9 @@ import json
 from collections import defaultdict
 from dataclasses import dataclass
 
-from fanfold.wiring import VARIABLE, Wiring, read_wiring
-from fanfold_tools.local.mocks import kind, mock_program
-from pulumi_fanfold.parts import MANIFEST_KEY
+from fanfold.contract.storage import MANIFEST_KEY
+from fanfold.contract.wiring import VARIABLE, Wiring, read_wiring
+from fanfold_tools.mock_engine.mocks import kind, mock_program
 
 
 @dataclass(eq=False)
@@ -46,7 +46,5 @@ class Deployment:
 
 def _function(outputs):
     wiring = read_wiring(outputs["environment"]["variables"][VARIABLE])
-    if wiring.entry in ("split", "loop_control"):
-        wiring = wiring._replace(timeout=0)  # or `load` would set a real alarm signal
     is_limited = "reservedConcurrentExecutions" in outputs
     return Function(outputs["arn"], wiring, int(outputs["timeout"]), is_limited)

@@ -1,21 +1,21 @@
 """Lambda: runs the real entries, with a chance of every fault at every AWS call."""
 
-import importlib
 import io
 import json
 import sys
 from functools import partial
 
-from fanfold.cloud import Cloud
-from fanfold.codec import dump_payload, loads
-from fanfold.errors import Drop, Failed, Refused, describe
-from fanfold.runtime import Runtime
+from fanfold.aws.cloud import Cloud
+from fanfold.contract.errors import describe
+from fanfold.entries import start
+from fanfold.execution.host import Host
+from fanfold.execution.runtime import Runtime
 from simulation.app import handlers
 from simulation.world import AwsError, Violation, require
 
 # Any other error is a bug, even if a retry would hide it.
 _EXPECTED_ERRORS = {"AwsError", "NotAccepted", "Refused", "ScriptedError", "TimeoutError"}
-_PLUMBING = ("table.py", "objects.py", "pages.py", "sender.py", "runtime.py")
+_PLUMBING = ("table.py", "bucket.py", "pages.py", "sender.py", "runtime.py")
 
 
 class Crash(BaseException):
@@ -35,7 +35,7 @@ class Invocation(Cloud):
 
     def __init__(self, aws, function, request_id):
         self.aws, self.world, self.function = aws, aws.world, function
-        self.script = aws.script
+        self.script, self.sizes = aws.script, aws.sizes
         self.aws_request_id = request_id
         self.function_name = function.arn.rpartition(":")[2]
         self._deadline = self.world.now + function.timeout
@@ -43,13 +43,7 @@ class Invocation(Cloud):
         self._latency = self.world.latency * self.world.random.choice((0.1, 1, 1, 10))
 
     def run(self, event):
-        wiring = self.function.wiring
-        runtime = ScriptedRuntime(wiring, self)
-        runtime.context = self
-        try:
-            return importlib.import_module(f"fanfold.entries.{wiring.entry}").handle(runtime, event)
-        except handlers.Hang:
-            self.sleep(self.function.timeout)
+        return start(Runtime(self.function.wiring, self, ScriptedHost(self)))(event, self)
 
     def get_remaining_time_in_millis(self):
         return int((self._deadline - self.world.now) * 1000)
@@ -134,25 +128,26 @@ class Invocation(Cloud):
             raise
 
 
-class ScriptedRuntime(Runtime):
-    """Runs handlers in this process."""
+class ScriptedHost(Host):
+    """Runs handlers in this process, on the world's clock."""
 
-    @property
-    def handler(self):
-        if not self.wiring.handler:
-            return lambda event, context: event
-        return getattr(handlers, self.wiring.handler[-1])
+    isolates = False
 
-    def call_apart(self, message):
+    def __init__(self, invocation):
+        self.invocation = invocation
+
+    def load(self, source):
+        return getattr(handlers, source[-1])
+
+    def run(self, call, seconds):
         try:
-            return loads(dump_payload(self.call(message)[0]))
+            return call()
         except handlers.Hang:
-            self.cloud.sleep(min(self.wiring.timeout, max(self.remaining() - 5, 1)))
+            self.invocation.sleep(seconds)
             raise TimeoutError("the handler timed out") from None
-        except (Drop, Refused):
-            raise
-        except Exception as error:
-            raise Failed(describe(error)) from None
+
+    def raised(self, message, error):
+        pass
 
 
 class Lambda:

@@ -5,21 +5,22 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from unittest.mock import patch
 
-from fanfold.join.groups import CLOSING, Groups
-from fanfold.join.indexed import IndexedGroups
-from fanfold.objects import MEMBERS, Objects
+from fanfold.aws.bucket import Bucket
+from fanfold.contract.storage import MEMBERS
+from fanfold.reducer.groups import CLOSING, Groups
+from fanfold.reducer.indexed import IndexedGroups
 from simulation.schedule import play, scenario_of
 
 _SEARCHED_SEEDS = 20_000
 
 
 def _without_put_if_absent():
-    put = Objects.put
+    put = Bucket.put
 
     def overwrite_pages(self, key, text, **condition):
         put(self, key, text, **({} if key.startswith(MEMBERS) else condition))
 
-    return patch.object(Objects, "put", overwrite_pages)
+    return patch.object(Bucket, "put", overwrite_pages)
 
 
 def _without_confirming_query():

@@ -1,17 +1,10 @@
 """One schedule: a seed picks the scenario, the sizes and the faults, and the story is played."""
 
-import importlib
-import pkgutil
-import sys
 import traceback
 from collections import Counter
-from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
-from unittest.mock import patch
 
-import fanfold.entries
-from fanfold import limits
-from fanfold.sender import Sender
+from fanfold.contract.sizes import Sizes
 from simulation import checks
 from simulation.app.handlers import Script
 from simulation.aws import Aws
@@ -20,23 +13,17 @@ from simulation.world import HARMFUL, HARMLESS, Violation, World, require
 
 # Small values, so that a few items cross every boundary.
 _SMALL = {
-    "PAGE_ITEMS": (1, 2, 3, 4),
-    "ROW_ENTRIES": (1, 2, 3),
-    "PAGES_AT_A_TIME": (1, 2),
-    "ENTRY_BYTES": (100, 1000),
-    "INLINE_MEMBERS_BYTES": (0, 500),
-    "HOP_BYTES": (1500,),
-    "PUBLISHERS": (1, 2),
+    "page_items": (1, 2, 3, 4),
+    "row_entries": (1, 2, 3),
+    "pages_at_a_time": (1, 2),
+    "entry_bytes": (100, 1000),
+    "inline_members_bytes": (0, 500),
+    "hop_bytes": (1500,),
+    "publishers": (1, 2),
 }
 _LONGEST_WINDOW = 3600
 _PAST_THE_DEADLINE = 49 * 3600
 _REDRIVES = 6
-
-for _entry in pkgutil.iter_modules(fanfold.entries.__path__):
-    importlib.import_module(f"fanfold.entries.{_entry.name}")
-_RUNTIME = [module for name, module in sys.modules.items() if name.startswith("fanfold.")]
-_HOLDERS = {name: [module for module in _RUNTIME if hasattr(module, name)] for name in _SMALL}
-assert all(_HOLDERS.values()), "a limit has been renamed"
 
 
 class Outcome(NamedTuple):
@@ -65,10 +52,9 @@ def play(seed, trace=None):
     )
     sizes = {name: random.choice(small) for name, small in _SMALL.items() if random.random() < 0.6}
     world.note(f"scenario {name!r}, sizes {sizes}, fault rates {world.rates}")
-    violation = ""
+    aws.sizes, violation = Sizes(**sizes), ""
     try:
-        with _shrunk(sizes):
-            _tell(SCENARIOS[name].story(aws))
+        _tell(SCENARIOS[name].story(aws))
     except Violation as broken:
         violation = str(broken)
         if broken.__cause__:
@@ -86,20 +72,6 @@ def _choose_faults(world, deployment):
     world.rates |= {kind: random.choice((0, 0, 0.005, 0.03)) for kind in HARMFUL}
     world.budget = random.choice((0, 1, 2, 4, 10, 40))
     world.victim = random.choice(list(deployment.functions.values()))
-
-
-@contextmanager
-def _shrunk(sizes):
-    with ExitStack() as stack:
-        if "HOP_BYTES" in sizes:
-            defaults = Sender.body.__defaults__
-            small = tuple(sizes["HOP_BYTES"] if d == limits.HOP_BYTES else d for d in defaults)
-            stack.callback(setattr, Sender.body, "__defaults__", defaults)
-            Sender.body.__defaults__ = small
-        for name, value in sizes.items():
-            for module in _HOLDERS[name]:
-                stack.enter_context(patch.object(module, name, value))
-        yield
 
 
 def _tell(story):

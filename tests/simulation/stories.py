@@ -6,10 +6,9 @@ mended, the faults have stopped and the dead letters have been redriven.
 
 from collections import Counter, defaultdict
 
-from fanfold import pages
-from fanfold.join.arrivals import INBOX
-from fanfold.join.groups import OPEN, group_of
-from fanfold.wiring import Target
+from fanfold.contract.storage import PAGE_ROWS, WAITING_ROWS
+from fanfold.contract.wiring import Target
+from fanfold.reducer.groups import OPEN, group_of
 from simulation import checks
 from simulation.checks import is_failure, is_unmatched, name_of
 from simulation.world import require
@@ -172,7 +171,7 @@ class Keyed(Story):
         table = self.wiring.peers["queue"].table
         rows = self.aws.rows(table)
         for head in checks.heads(self.aws, self.wiring, OPEN):
-            own = [row for row in rows if row["pk"].startswith(pages.PARTITION + group_of(head))]
+            own = [row for row in rows if row["pk"].startswith(PAGE_ROWS + group_of(head))]
             yield self.aws.members(self.wiring, sorted(own, key=lambda row: row["sk"]))
 
     def at_rest(self, letters):
@@ -199,7 +198,9 @@ class Keyed(Story):
         if any(letter.function in ("join", "handler") for letter in failures):
             return
         rows = self.aws.rows(self.wiring.peers["queue"].table)
-        require(not any(row["pk"].startswith(INBOX) for row in rows), "a message is not placed")
+        require(
+            not any(row["pk"].startswith(WAITING_ROWS) for row in rows), "a message is not placed"
+        )
         delivered = {result["group"] for result in self.aws.results()}
         require(delivered == emitted.keys(), "a reduced event did not reach its target")
         absent = self.sent.keys() - places.keys() - self.script.dropped - {*map(name_of, failures)}

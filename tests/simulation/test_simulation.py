@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fanfold.limits import DAY
+from fanfold.contract.limits import DAY
 from simulation.app.handlers import Script
 from simulation.aws import Aws
 from simulation.sabotage import SABOTAGE, hunt

@@ -7,7 +7,7 @@ from collections import Counter
 
 from greenlet import getcurrent, greenlet
 
-from fanfold import handlers
+from fanfold.execution import current as handlers
 
 START = 1_900_000_000.0
 # Duplicates of duplicates would otherwise multiply without end.

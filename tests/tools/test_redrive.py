@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 
 import pulumi_fanfold as ff
-from fanfold.message import Message
-from fanfold.objects import PAYLOADS
-from fanfold.sender import Sender
-from fanfold.wiring import Target
+from fanfold.contract.message import Message
+from fanfold.contract.storage import PAYLOADS
+from fanfold.contract.wiring import Target
+from fanfold.transport.sender import Sender
 from fanfold_tools import local_stack
 from fanfold_tools.queues import depth
 from support import letters, sink, take, work

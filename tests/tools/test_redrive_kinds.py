@@ -8,9 +8,9 @@ import pulumi_aws as aws
 import pytest
 
 import pulumi_fanfold as ff
-from fanfold.message import Message
-from fanfold.sender import Sender
-from fanfold.wiring import Target
+from fanfold.contract.message import Message
+from fanfold.contract.wiring import Target
+from fanfold.transport.sender import Sender
 from fanfold_tools import local_stack
 from support import Props, eventually, letters, mend, sink, take, work
 

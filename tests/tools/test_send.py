@@ -6,7 +6,7 @@ import time
 import pytest
 
 import pulumi_fanfold as ff
-from fanfold.codec import dumps
+from fanfold.contract.codec import dumps
 from fanfold_tools import local_stack
 from fanfold_tools.history import read_lines
 from support import eventually, sink, take, work

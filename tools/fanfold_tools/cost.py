@@ -8,15 +8,15 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from fanfold.limits import MAX_PAYLOAD_BYTES
+from fanfold.contract.limits import MAX_PAYLOAD_BYTES
+from fanfold.contract.suggest import suggest
 from fanfold_tools.cost_calls import STREAM_BATCH, Meter
 from fanfold_tools.cost_walk import Walk
 from fanfold_tools.discovery import Manifest, OperationError, declared_components
 from fanfold_tools.prices import ALARM_PER_MONTH, dollars
-from pulumi_fanfold.names import suggest
 
 if TYPE_CHECKING:
-    from fanfold_tools.local.engine import Run
+    from fanfold_tools.mock_engine.engine import Run
 
 # Lambda keeps up to five long polls of 20 seconds open on a quiet queue, 730 hours a month.
 IDLE_POLLS = 5 * 730 * 3600 / 20

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from math import ceil
 from typing import Any, NamedTuple
 
-from fanfold import limits
-from fanfold.entries.loop_turn import TURN_EVENTS
-from fanfold.entries.split import PUBLISHERS
-from fanfold.limits import BATCH_ENTRIES, KB, PAGE_ITEMS, ROW_ENTRIES
-from fanfold.wiring import Target
+from fanfold.contract import limits
+from fanfold.contract.limits import BATCH_ENTRIES, KB, PAGE_ITEMS, PUBLISHERS, ROW_ENTRIES
+from fanfold.contract.wiring import Target
+from fanfold.loop.turn import TURN_EVENTS
 
 # How many rows a table's stream is taken to deliver at once. It depends on how fast they come.
 STREAM_BATCH = 10

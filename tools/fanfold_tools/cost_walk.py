@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from fanfold.wiring import Target
+from fanfold.contract.names import RESERVED
+from fanfold.contract.wiring import Target
 from fanfold_tools.cost_calls import Flow, Meter
 from fanfold_tools.cost_workflows import Workflows
 from fanfold_tools.discovery import Manifest
-from pulumi_fanfold.names import RESERVED
 
 TAKE_LISTS = ("SprayFanout", "LoopingStateMachine")
 

@@ -4,13 +4,13 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from fanfold.cloud import Cloud
-from fanfold.objects import Objects
-from pulumi_fanfold.names import parameter_path
-from pulumi_fanfold.parts import MANIFEST_KEY
+from fanfold.aws.bucket import Bucket
+from fanfold.aws.cloud import Cloud
+from fanfold.contract.names import parameter_path
+from fanfold.contract.storage import MANIFEST_KEY
 
 if TYPE_CHECKING:
-    from fanfold_tools.local.engine import Run
+    from fanfold_tools.mock_engine.engine import Run
 
 # Gives a boto3 client for a service, in the stack's region or in `region=`.
 Clients = Callable[..., Any]
@@ -49,7 +49,7 @@ def deployed_stacks(client: Clients) -> list[tuple[str, str]]:
 def find_components(client: Clients, project: str, stack: str) -> dict[str, Manifest]:
     cloud = OperatorCloud(client)
     manifests = [
-        Objects(cloud, pointer["bucket"]).read(MANIFEST_KEY)
+        Bucket(cloud, pointer["bucket"]).read(MANIFEST_KEY)
         for pointer in _pointers(client, parameter_path(project, stack) + "/")
     ]
     return {manifest["name"]: manifest for manifest in sorted(manifests, key=lambda m: m["name"])}

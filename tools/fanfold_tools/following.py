@@ -9,10 +9,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from fanfold.codec import digest
-from fanfold.join.arrivals import INBOX
-from fanfold.message import DROPPED, Message
-from fanfold.table import Table
+from fanfold.aws.table import Table
+from fanfold.contract.codec import digest
+from fanfold.contract.message import DROPPED, Message
+from fanfold.contract.storage import WAITING_ROWS
 from fanfold_tools.discovery import Manifest, component_at, entry_function
 from fanfold_tools.history import Activities, Line, read_lines
 from fanfold_tools.joins import OpenJoin, open_joins, reducers
@@ -177,7 +177,7 @@ class Following:
 
     def _unplaced(self) -> Iterator[str]:
         """The reducers that have yet to put one of the chain's messages in its group."""
-        inbox = INBOX + digest(self._message.chain)
+        inbox = WAITING_ROWS + digest(self._message.chain)
         for manifest in reducers(self._stack):
             if any(Table(self._stack.cloud, manifest["table"]).query(inbox, page_size=1)):
                 yield manifest["name"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fanfold.codec import json_or_text
+from fanfold.contract.codec import json_or_text
 from fanfold_tools.operations import Operations
 
 _START = '{"fanfold":"message"'

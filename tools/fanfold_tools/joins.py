@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fanfold import pages
-from fanfold.codec import loads
-from fanfold.join.groups import EMITTED, OPEN, OPEN_INDEX, group_of
-from fanfold.join.indexed import allowed_failures, checked_pages
-from fanfold.message import FAILED
-from fanfold.table import Row, Table, key_of, read_row
+from fanfold.aws.table import Row, Table, key_of, read_row
+from fanfold.contract.codec import loads
+from fanfold.contract.message import FAILED
+from fanfold.contract.storage import OPEN_INDEX
+from fanfold.gathered import pages
+from fanfold.reducer.groups import EMITTED, OPEN, group_of
+from fanfold.reducer.indexed import allowed_failures, checked_pages
 from fanfold_tools.discovery import Manifest
 from fanfold_tools.letters import DeadLetter
 from fanfold_tools.operations import Operations
@@ -88,9 +89,9 @@ def _find_missing(
 ) -> None:
     total = head["total"]
     full, failing = checked_pages(head)
-    for page in sorted({*failing, *range(full, pages.page_count(total))}):
+    for page in sorted({*failing, *range(full, table.cloud.sizes.page_count(total))}):
         entries = {each.position: each for each in pages.read_live(table, group_of(head), page)}
-        for position in pages.positions(page, total):
+        for position in table.cloud.sizes.positions(page, total):
             entry = entries.get(position)
             if entry is None or entry.kind == FAILED:
                 join.missing.append(position)

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from fanfold.codec import dumps, json_or_text
-from fanfold.entries.relay import describe_record
-from fanfold.errors import Refused
-from fanfold.looping import Cursor
-from fanfold.message import Message, decode
-from fanfold.objects import Objects
-from fanfold.sender import Sender
-from fanfold.sources import from_invocation, from_record
-from fanfold.wiring import Target
+from fanfold.aws.bucket import Bucket
+from fanfold.contract.codec import dumps, json_or_text
+from fanfold.contract.errors import Refused
+from fanfold.contract.message import Message, decode
+from fanfold.contract.wiring import Target
+from fanfold.loop.progress import Cursor
+from fanfold.steps.relay import describe_record
+from fanfold.transport.envelopes import from_invocation, from_record
+from fanfold.transport.sender import Sender
 from fanfold_tools.discovery import Manifest
 
 _NO_CAUSE = "NotDelivered: AWS kept no cause; its delivery failed, or its function kept crashing"
@@ -34,7 +34,7 @@ class DeadLetter:
     sent_at: float
     messages: list[Message] = field(repr=False)  # several only for one S3 event of many objects
     home: Target | None = field(repr=False)
-    objects: Objects = field(repr=False)
+    objects: Bucket = field(repr=False)
     is_raw: bool = field(default=False, repr=False)  # the payload is the body, to send as it is
 
     @property
@@ -78,7 +78,7 @@ class DeadLetter:
 
 
 def read_letter(
-    manifest: Manifest, queue: str, received: Mapping[str, Any], objects: Objects
+    manifest: Manifest, queue: str, received: Mapping[str, Any], objects: Bucket
 ) -> DeadLetter:
     """`queue` is the role whose DLQ held the message that SQS's ReceiveMessage gave."""
     reader = _Reader(manifest, queue, received)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fanfold.codec import json_or_text
+from fanfold.contract.codec import json_or_text
 from fanfold_tools.operations import Operations
 
 

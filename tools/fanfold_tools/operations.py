@@ -9,13 +9,14 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from fanfold.codec import dump_payload, loads
-from fanfold.errors import describe
-from fanfold.message import Message, check_id
-from fanfold.objects import Objects
-from fanfold.sender import Sender
-from fanfold.sources import outside
-from fanfold.wiring import Target
+from fanfold.aws.bucket import Bucket
+from fanfold.contract.codec import dump_payload, loads
+from fanfold.contract.errors import describe
+from fanfold.contract.message import Message, check_id
+from fanfold.contract.suggest import suggest
+from fanfold.contract.wiring import Target
+from fanfold.transport.envelopes import outside
+from fanfold.transport.sender import Sender
 from fanfold_tools.discovery import (
     Clients,
     Manifest,
@@ -25,7 +26,6 @@ from fanfold_tools.discovery import (
 )
 from fanfold_tools.letters import DeadLetter, read_letter
 from fanfold_tools.queues import Reading, depth, reading
-from pulumi_fanfold.names import suggest
 
 
 class Operations:
@@ -165,7 +165,7 @@ class Operations:
         self, name: str | None, function: str | None, chain: str | None, before: float = math.inf
     ) -> Generator[tuple[DeadLetter, Reading], None, None]:
         for manifest, role, url in self._letter_queues(name, function):
-            objects = Objects(self.cloud, manifest["bucket"])
+            objects = Bucket(self.cloud, manifest["bucket"])
             with reading(self.client("sqs"), url, before) as queue:
                 for received in queue:
                     letter = read_letter(manifest, role, received, objects)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
-from fanfold.limits import BATCH_ENTRIES
+from fanfold.contract.limits import BATCH_ENTRIES
 
 Received = dict[str, Any]
 # What a reader that is killed keeps from others. It grows with the queue, to last the reading.

@@ -104,7 +104,7 @@ def count_down(event, context):
 
 def is_last(event, stored):
     # A condition is given no context.
-    context = fanfold.handlers.handling.runtime.context
+    context = fanfold.execution.current.handling.runtime.context
     script = context.script
     script.meet(event["name"], context)
     verdict = script.world.random.random() < 0.3

@@ -28,11 +28,11 @@ from fanfold_tools.graph.mermaid import as_mermaid
 from fanfold_tools.graph.picture import as_page, as_svg
 from fanfold_tools.history import read_activities
 from fanfold_tools.joins import open_joins
-from fanfold_tools.local.project import project_name
+from fanfold_tools.mock_engine.project import project_name
 from fanfold_tools.wording import moment
 
 if TYPE_CHECKING:
-    from fanfold_tools.local.engine import Run
+    from fanfold_tools.mock_engine.engine import Run
 
 _FORMATS = (".html", ".svg", ".mmd")
 
@@ -126,7 +126,7 @@ def _subject(
         picked = choice.connect()
         return _Subject(f"{picked.project}/{picked.stack}", [*picked.components.values()], picked)
 
-    from fanfold_tools.local.mocks import mock_beside
+    from fanfold_tools.mock_engine.mocks import mock_beside
 
     runs: list[Run] = []
     values = inputs.read_config(config)

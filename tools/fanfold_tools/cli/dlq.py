@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from rich.progress import BarColumn, MofNCompleteColumn, Progress
 from typer import Argument, Option, Typer
 
-from fanfold.errors import describe
+from fanfold.contract.errors import describe
 from fanfold_tools.cli import reports
 from fanfold_tools.cli.picking import (
     AwsOption,

@@ -11,11 +11,11 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from fanfold.codec import dump_payload
-from fanfold.limits import MAX_PAYLOAD_BYTES, MB
+from fanfold.contract.codec import dump_payload
+from fanfold.contract.durations import to_seconds
+from fanfold.contract.limits import MAX_PAYLOAD_BYTES, MB
 from fanfold_tools.discovery import OperationError
-from fanfold_tools.local.project import project_name
-from pulumi_fanfold.durations import to_seconds
+from fanfold_tools.mock_engine.project import project_name
 
 # Room for indentation, and for UTF-16.
 _MOST_BYTES = 8 * MAX_PAYLOAD_BYTES

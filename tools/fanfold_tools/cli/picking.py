@@ -15,7 +15,7 @@ from fanfold_tools.cli.terminal import note
 from fanfold_tools.discovery import Clients, OperationError, deployed_stacks
 from fanfold_tools.local import registry
 from fanfold_tools.local.connection import Connection
-from fanfold_tools.local.project import project_name
+from fanfold_tools.mock_engine.project import project_name
 from fanfold_tools.operations import Operations
 
 _PANEL = "Which stack"

@@ -15,6 +15,7 @@ from rich.text import Text
 from typer import Exit, Option
 from typer.core import TyperCommand
 
+from fanfold.contract.suggest import suggest
 from fanfold_tools.cli import inputs, reports
 from fanfold_tools.cli.inputs import ConfigOption, PathsArgument
 from fanfold_tools.cli.picking import JsonOption
@@ -24,7 +25,6 @@ from fanfold_tools.history import Activities, split_line
 from fanfold_tools.joins import open_joins
 from fanfold_tools.local import registry
 from fanfold_tools.wording import counted, plain, shortened
-from pulumi_fanfold.names import suggest
 
 if TYPE_CHECKING:
     from fanfold_tools.local.reloading import HandlerFolder

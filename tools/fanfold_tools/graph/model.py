@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from fanfold.contract.names import RESERVED, child_name
 from fanfold_tools.discovery import Manifest, component_at
 from fanfold_tools.history import Activities
 from fanfold_tools.joins import OpenJoin
 from fanfold_tools.letters import DeadLetter
 from fanfold_tools.wording import by_error, counted, describe_join
-from pulumi_fanfold.names import RESERVED, child_name
 
 _MOST_JOINS = 20
 

@@ -1,5 +1,8 @@
 """A Pulumi program, deployed into an emulator on this machine."""
 
-ACCOUNT = "123456789012"
+from fanfold_tools.mock_engine import ACCOUNT
+
+__all__ = ["ACCOUNT", "DEPLOYER"]
+
 DEPLOYER = "fanfold-deployer"
 """Marks the deployer's requests, which the gateway does not count."""

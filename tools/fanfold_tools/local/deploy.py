@@ -9,8 +9,8 @@ from typing import Any
 import pulumi
 from botocore.exceptions import ClientError, ParamValidationError
 
-from fanfold_tools.local.engine import DeployError, Resource
-from fanfold_tools.local.mocks import NAMING, invent, kind, partition
+from fanfold_tools.mock_engine.engine import DeployError, Resource
+from fanfold_tools.mock_engine.mocks import NAMING, invent, kind, partition
 
 # These steer updates and deletion, and a local stack has neither.
 LIFECYCLE_INPUTS = {

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 from fanfold_tools.local import ACCOUNT
 from fanfold_tools.local.connection import SECRET, Connection
-from fanfold_tools.local.engine import DEFAULT_REGION
+from fanfold_tools.mock_engine.engine import DEFAULT_REGION
 
 INHERITED = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "TMPDIR")
 

@@ -7,8 +7,8 @@ from typing import Any
 from unittest.mock import patch
 
 from fanfold_tools.local.stack import LocalStack
-from pulumi_fanfold import bundle
-from pulumi_fanfold.sources import BundleError, locate, source_files
+from pulumi_fanfold.bundling import bundle
+from pulumi_fanfold.bundling.sources import BundleError, locate, source_files
 
 
 class HandlerFolder:

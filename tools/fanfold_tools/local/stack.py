@@ -10,8 +10,9 @@ from typing import Any
 
 from fanfold_tools.local.deploy import Creation
 from fanfold_tools.local.emulator import Emulator
-from fanfold_tools.local.engine import DEFAULT_REGION, DeployError, Resource, Run, run_program
-from fanfold_tools.local.mocks import (
+from fanfold_tools.local.recipes import RECIPES
+from fanfold_tools.mock_engine.engine import DEFAULT_REGION, DeployError, Resource, Run, run_program
+from fanfold_tools.mock_engine.mocks import (
     STACK_REFERENCE,
     answer,
     invent,
@@ -19,8 +20,7 @@ from fanfold_tools.local.mocks import (
     referenced,
     stack_reference,
 )
-from fanfold_tools.local.project import Program
-from fanfold_tools.local.recipes import RECIPES
+from fanfold_tools.mock_engine.project import Program
 from fanfold_tools.operations import Operations
 
 LOCAL_CONFIG = {"fanfold:advanced": {"build_for": "host", "backoff": 0.2}}

@@ -1,0 +1,68 @@
+"""A component's bucket: large payloads, saved lists and the pages of reduced events."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from typing import Any
+
+from fanfold.aws.cloud import Cloud
+from fanfold.contract.codec import loads
+from fanfold.contract.errors import Refused, error_code
+from fanfold.contract.storage import MEMBERS, PAYLOADS
+
+REFERENCE = re.compile(f"s3://([a-z0-9.-]+)/{MEMBERS}([0-9a-f]{{32}})/\\?pages=([0-9]{{1,5}})")
+
+
+def page_key(group: str, page: int) -> str:
+    return f"{MEMBERS}{group}/{page}"
+
+
+class Bucket:
+    def __init__(self, cloud: Cloud, bucket: str, region: str = "") -> None:
+        self.cloud = cloud
+        self.bucket = bucket
+        self.region = region
+
+    def get(self, key: str) -> str | None:
+        try:
+            found = self.cloud.client("s3", self.region).get_object(Bucket=self.bucket, Key=key)
+        except Exception as error:
+            if error_code(error) == "NoSuchKey":
+                return None
+            raise
+        return str(found["Body"].read(), "utf-8")
+
+    def read(self, key: str) -> Any:
+        text = self.get(key)
+        if text is None:
+            raise Refused(f"s3://{self.bucket}/{key} does not exist; it may have expired")
+        return loads(text)
+
+    def put(self, key: str, text: str, **condition: str) -> None:
+        self.cloud.client("s3", self.region).put_object(
+            Bucket=self.bucket, Key=key, Body=text.encode(), **condition
+        )
+
+    def once(self, key: str, make: Callable[[], str]) -> Any:
+        """The value at `key`. If there is none it is made, and the first writer wins."""
+        text = self.get(key)
+        if text is None:
+            text = make()
+            try:
+                self.put(key, text, IfNoneMatch="*")
+            except Exception as error:
+                if error_code(error) not in ("PreconditionFailed", "ConditionalRequestConflict"):
+                    raise
+                text = self.get(key)
+                if text is None:
+                    raise
+        return loads(text)
+
+    def store(self, payload_text: str) -> str:
+        """Keep a payload under the hash of its content, so that a retry overwrites nothing."""
+        name = hashlib.sha256(payload_text.encode()).hexdigest()[:32]
+        self.put(PAYLOADS + name, payload_text)
+        return name
+
+    def fetch(self, name: str) -> Any:
+        return self.read(PAYLOADS + name)

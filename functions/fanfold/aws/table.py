@@ -1,0 +1,162 @@
+"""A component's DynamoDB table. Rows hold text and whole numbers; every read is consistent."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from fanfold.aws.cloud import Cloud
+from fanfold.contract.errors import error_code
+from fanfold.contract.limits import FORMAT
+
+Row = dict[str, Any]
+Key = tuple[str, str]
+Write = dict[str, dict[str, Any]]
+_NOTHING: Mapping[str, Any] = {}
+
+
+def _typed(value: str | int) -> dict[str, str]:
+    return {"S": value} if isinstance(value, str) else {"N": str(value)}
+
+
+def _key(key: Key) -> Row:
+    return {"pk": {"S": key[0]}, "sk": {"S": key[1]}}
+
+
+def read_row(item: Mapping[str, Any]) -> Row:
+    return {name: value["S"] if "S" in value else int(value["N"]) for name, value in item.items()}
+
+
+def key_of(row: Row) -> Key:
+    return row["pk"], row["sk"]
+
+
+class Table:
+    def __init__(self, cloud: Cloud, name: str, region: str = "") -> None:
+        self.cloud = cloud
+        self.name = name
+        self.region = region
+
+    @property
+    def _client(self) -> Any:
+        return self.cloud.client("dynamodb", self.region)
+
+    def get(self, key: Key) -> Row | None:
+        found = self._client.get_item(TableName=self.name, Key=_key(key), ConsistentRead=True)
+        return read_row(found["Item"]) if "Item" in found else None
+
+    def existing(self, keys: Sequence[Key]) -> set[Key]:
+        found: set[Key] = set()
+        asked = {self.name: {"Keys": [_key(key) for key in keys], "ConsistentRead": True}}
+        while asked:
+            answer = self._client.batch_get_item(RequestItems=asked)
+            found.update(key_of(read_row(item)) for item in answer["Responses"].get(self.name, ()))
+            if asked := answer.get("UnprocessedKeys"):
+                self.cloud.sleep(0.1)
+        return found
+
+    def query(self, pk: str, *, start: str = "0", page_size: int = 0) -> Iterator[Row]:
+        request: dict[str, Any] = {
+            "TableName": self.name,
+            "KeyConditionExpression": "pk = :pk AND sk >= :start",
+            "ExpressionAttributeValues": {":pk": {"S": pk}, ":start": {"S": start}},
+            "ConsistentRead": True,
+            **({"Limit": page_size} if page_size else {}),
+        }
+        while True:
+            answer = self._client.query(**request)
+            yield from map(read_row, answer["Items"])
+            if "LastEvaluatedKey" not in answer:
+                return
+            request["ExclusiveStartKey"] = answer["LastEvaluatedKey"]
+
+    def scan_page(self, after: Row | None) -> tuple[list[Row], Row | None]:
+        """Some rows, and where to go on from."""
+        start = {"ExclusiveStartKey": after} if after else {}
+        answer = self._client.scan(TableName=self.name, ConsistentRead=True, Limit=200, **start)
+        return [read_row(item) for item in answer["Items"]], answer.get("LastEvaluatedKey")
+
+    def putting(self, key: Key, row: Mapping[str, Any]) -> Write:
+        """A write that succeeds only if the row is absent."""
+        item = {name: _typed(value) for name, value in {"v": FORMAT, **row}.items()} | _key(key)
+        condition = "attribute_not_exists(pk)"
+        return {"Put": {"TableName": self.name, "Item": item, "ConditionExpression": condition}}
+
+    def deleting(self, key: Key) -> Write:
+        return {"Delete": {"TableName": self.name, "Key": _key(key)}}
+
+    def updating(
+        self,
+        key: Key,
+        *,
+        values: Mapping[str, Any] = _NOTHING,
+        defaults: Mapping[str, Any] = _NOTHING,
+        add: Mapping[str, int] = _NOTHING,
+        expect: Mapping[str, Any] = _NOTHING,
+    ) -> Write:
+        """A write that succeeds only if the row has what `expect` says. None means absent."""
+        names: dict[str, str] = {}
+        operands: dict[str, Any] = {}
+
+        def terms(fields: Mapping[str, Any], form: str) -> list[str]:
+            made = []
+            for name, value in fields.items():
+                names[f"#{name}"] = name
+                operand = f":v{len(operands)}"
+                operands[operand] = _typed(value)
+                made.append(form.format(f"#{name}", operand))
+            return made
+
+        def split(fields: Mapping[str, Any]) -> tuple[Mapping[str, Any], list[str]]:
+            absent = {f"#{name}": name for name, value in fields.items() if value is None}
+            names.update(absent)
+            return {name: value for name, value in fields.items() if value is not None}, [*absent]
+
+        values, removed = split(values)
+        expect, unexpected = split(expect)
+        clauses = {
+            "SET": terms(values, "{} = {}") + terms(defaults, "{0} = if_not_exists({0}, {1})"),
+            "ADD": terms(add, "{} {}"),
+            "REMOVE": removed,
+        }
+        conditions = terms(expect, "{} = {}") + [f"attribute_not_exists({n})" for n in unexpected]
+        request = {
+            "TableName": self.name,
+            "Key": _key(key),
+            "UpdateExpression": " ".join(
+                f"{verb} {', '.join(parts)}" for verb, parts in clauses.items() if parts
+            ),
+            "ExpressionAttributeNames": names,
+            "ExpressionAttributeValues": operands,
+        }
+        if conditions:
+            request["ConditionExpression"] = " AND ".join(conditions)
+        return {"Update": request}
+
+    def put_new(self, key: Key, row: Mapping[str, Any]) -> bool:
+        return self._conditional("put_item", self.putting(key, row)["Put"]) is not None
+
+    def update(self, key: Key, **changes: Mapping[str, Any]) -> Row | None:
+        """The row as changed, or None if it was not as expected."""
+        request = {**self.updating(key, **changes)["Update"], "ReturnValues": "ALL_NEW"}
+        answer = self._conditional("update_item", request)
+        return None if answer is None else read_row(answer["Attributes"])
+
+    def delete(self, key: Key) -> None:
+        self._client.delete_item(**self.deleting(key)["Delete"])
+
+    def transact(self, writes: Sequence[Write]) -> bool:
+        """All of the writes, or none and False: read again, since someone else was first."""
+        try:
+            self._client.transact_write_items(TransactItems=list(writes))
+        except Exception as error:
+            if error_code(error) != "TransactionCanceledException":
+                raise
+            return False
+        return True
+
+    def _conditional(self, operation: str, request: Mapping[str, Any]) -> Any:
+        try:
+            return getattr(self._client, operation)(**request)
+        except Exception as error:
+            if error_code(error) != "ConditionalCheckFailedException":
+                raise
+            return None

@@ -1,0 +1,101 @@
+"""Payloads as JSON text, and the ids that are made from them."""
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import hashlib
+import json
+import math
+import re
+import uuid
+from typing import Any, NoReturn
+
+from fanfold.contract.errors import Refused
+from fanfold.contract.limits import MAX_PAYLOAD_BYTES, MB
+
+# JSON allows these, but UTF-8 or SQS does not.
+_UNSENDABLE = re.compile("[\ud800-\udfff\ufffe\uffff]")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, decimal.Decimal):
+        if value.is_finite() and value == value.to_integral_value():
+            return int(value)
+        # Text keeps the digits that a float would lose.
+        exact = not value.is_finite() or decimal.Decimal(repr(float(value))) == value
+        return float(value) if exact else str(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, uuid.UUID):
+        return str(value)
+    if isinstance(value, enum.Enum):
+        return value.value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    raise TypeError(f"it contains a value of type {type(value).__name__}")
+
+
+def _not_a_number(word: str) -> NoReturn:
+    raise ValueError(f"{word} is not JSON")
+
+
+_encode = json.JSONEncoder(
+    separators=(",", ":"), ensure_ascii=False, allow_nan=False, default=_plain
+).encode
+loads = json.JSONDecoder(parse_constant=_not_a_number).decode
+
+
+def dumps(value: Any) -> str:
+    try:
+        text = _encode(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Refused(f"JSON cannot hold the payload: {error}") from None
+    return text if text.isascii() else _UNSENDABLE.sub(lambda m: f"\\u{ord(m[0]):04x}", text)
+
+
+def dump_payload(value: Any) -> str:
+    text = dumps(value)
+    if size(text) > MAX_PAYLOAD_BYTES:
+        raise Refused(
+            f"the payload has {size(text):,} bytes as JSON, and the limit is "
+            f"{MAX_PAYLOAD_BYTES // MB} MB. Store it in a bucket and pass its key."
+        )
+    return text
+
+
+def _finite(digits: str) -> float:
+    number = float(digits)
+    return number if math.isfinite(number) else _not_a_number(digits)
+
+
+# 1e999 is JSON, but once read it could not be written again, not even as a dead letter.
+_loads_foreign = json.JSONDecoder(parse_constant=_not_a_number, parse_float=_finite).decode
+
+
+def json_or_text(body: str) -> Any:
+    try:
+        return _loads_foreign(body.removeprefix("\ufeff"))
+    except (ValueError, RecursionError):
+        return body
+
+
+def size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode())
+
+
+_canonical = json.JSONEncoder(sort_keys=True, default=_plain).encode
+
+
+def digest(*parts: Any) -> str:
+    """32 hex digits that stand for any JSON values, and are legal in every AWS name."""
+    return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:32]
+
+
+def search(expression: str, payload: Any) -> Any:
+    # Comes with boto3. Few functions need it, so few pay for the import.
+    import jmespath
+
+    return jmespath.search(expression, payload)

@@ -1,0 +1,24 @@
+"""How work is cut into pieces. A simulation shrinks these, so that a few items cross each edge."""
+
+from typing import NamedTuple
+
+from fanfold.contract import limits
+
+
+class Sizes(NamedTuple):
+    page_items: int = limits.PAGE_ITEMS
+    row_entries: int = limits.ROW_ENTRIES
+    pages_at_a_time: int = limits.PAGES_AT_A_TIME
+    entry_bytes: int = limits.ENTRY_BYTES
+    inline_members_bytes: int = limits.INLINE_MEMBERS_BYTES
+    hop_bytes: int = limits.HOP_BYTES
+    publishers: int = limits.PUBLISHERS
+
+    def page_of(self, position: int) -> int:
+        return position // self.page_items
+
+    def page_count(self, total: int) -> int:
+        return -(-total // self.page_items)
+
+    def positions(self, page: int, total: int) -> range:
+        return range(page * self.page_items, min((page + 1) * self.page_items, total))

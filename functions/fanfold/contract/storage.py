@@ -1,0 +1,16 @@
+"""Where a component keeps things: the keys in its bucket, and the kinds of row in its table."""
+
+# The bucket's lifecycle rule expires everything under this prefix.
+DATA = "data/"
+PAYLOADS = f"{DATA}payloads/"
+MEMBERS = f"{DATA}members/"
+MANIFEST_KEY = "fanfold.json"
+# The functions that a relay serves. In a long pipeline, they would not fit in its environment.
+RELAY_KEY = "relay.json"
+
+# Prefixes of partition keys in a reducer's or a loop's table.
+PAGE_ROWS = "page#"
+WAITING_ROWS = "inbox#"
+HEAD_ROWS = "group#"
+# The index that lists open groups holds only the rows with this attribute.
+OPEN_INDEX = "open"

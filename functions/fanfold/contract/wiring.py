@@ -1,0 +1,72 @@
+"""What deploy time tells run time."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from fanfold.contract.codec import loads
+from fanfold.contract.limits import FORMAT
+
+VARIABLE = "FANFOLD_WIRING"
+
+
+class Target(NamedTuple):
+    """Where a message can go."""
+
+    kind: str  # function, queue, topic or bus
+    arn: str
+    url: str = ""  # of a queue
+    bucket: str = ""  # takes large payloads; a target without one gets the bare payload
+    open: int = 0  # how many scopes an `All` will close from here on
+    tolerant: bool = False  # whether one of those wants to hear of failures
+    router: bool = False  # a bus of ours, which passes chain and id on
+    group_by: str = ""
+    dedupe_by: str = ""
+    serial: bool = False  # a FIFO queue that keeps to one group
+    table: str = ""  # a reducer's, to write members to directly
+    keep: int = 0  # how long its rows live
+
+    @property
+    def region(self) -> str:
+        return self.arn.split(":")[3]
+
+    @property
+    def fifo(self) -> bool:
+        return self.arn.endswith(".fifo")
+
+
+class Wiring(NamedTuple):
+    entry: str  # the module of `fanfold.entries` that serves this function
+    component: str
+    function: str
+    bucket: str
+    handler: tuple[str, ...] = ()  # folder, module, function
+    to: tuple[Target, ...] = ()
+    # The component's own parts: "self", "dlq", "queue", "topic"…
+    peers: Mapping[str, Target] = MappingProxyType({})
+    retries: int = 0
+    timeout: int = 0  # for one item
+    backoff: float = 0
+    options: Mapping[str, Any] = MappingProxyType({})  # particular to the entry
+
+
+def read_wiring(text: str) -> Wiring:
+    fields = loads(text)
+    fields["handler"] = tuple(fields.get("handler", ()))
+    fields["to"] = tuple(Target(**target) for target in fields.get("to", ()))
+    fields["peers"] = {name: Target(**peer) for name, peer in fields.get("peers", {}).items()}
+    return Wiring(**fields)
+
+
+def read_ref(ref: str) -> dict[str, Any]:
+    """A component's `.ref`: its name, its `entry`, and what a sender must be granted."""
+    try:
+        fields: dict[str, Any] = loads(ref)
+        version = fields["fanfold"]
+    except (ValueError, TypeError, KeyError):
+        raise ValueError(
+            f"{ref!r:.80} is not a component's ref. Pass the value of its `.ref` output."
+        ) from None
+    if version != FORMAT:
+        raise ValueError(f"The ref has format {version}, and this fanfold reads format {FORMAT}.")
+    return fields

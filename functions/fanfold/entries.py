@@ -1,0 +1,32 @@
+"""Which module serves each kind of function. A function imports only its own."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from fanfold.execution.runtime import Runtime
+
+_MODULES = {
+    "step": "steps.step",
+    "worker": "steps.worker",
+    "intake": "steps.intake",
+    "relay": "steps.relay",
+    "split": "fanout.split",
+    "loop_control": "loop.control",
+    "loop_turn": "loop.turn",
+    "join": "reducer.join",
+    "condition": "reducer.condition",
+}
+
+
+def start(runtime: Runtime) -> Callable[[Any, Any], Any]:
+    """Do what belongs in Lambda's start-up, and return the function that takes each invocation."""
+    entry = import_module(f"fanfold.{_MODULES[runtime.wiring.entry]}")
+    if runtime.wiring.entry == "step":
+        _ = runtime.handler
+
+    def handle(event: Any, context: Any) -> Any:
+        runtime.context = context
+        return entry.handle(runtime, event)
+
+    return handle

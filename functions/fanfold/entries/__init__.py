@@ -1,1 +1,0 @@
-"""One module for each job that a function can have. Each has `handle(runtime, event)`."""

@@ -1,0 +1,123 @@
+"""A group's members, a page at a time: first as rows, then frozen in the bucket for good."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from fanfold.aws.bucket import REFERENCE, Bucket, page_key
+from fanfold.aws.table import Row, Table
+from fanfold.contract.codec import dump_payload, dumps, loads, size
+from fanfold.contract.limits import FORMAT
+from fanfold.contract.message import DROPPED, FAILED
+from fanfold.contract.storage import PAGE_ROWS, PAYLOADS
+
+VALUE, STORED = "v", "s"
+
+
+class Entry(NamedTuple):
+    """`content` is the payload, the [name, size] of a stored one, or a failure's error."""
+
+    position: int
+    kind: str  # VALUE, STORED, DROPPED or FAILED
+    content: Any = None
+
+    @property
+    def is_member(self) -> bool:
+        return self.kind in (VALUE, STORED)
+
+    def payload(self, objects: Bucket) -> Any:
+        return objects.fetch(self.content[0]) if self.kind == STORED else self.content
+
+
+class Tally(NamedTuple):
+    """What the first `pages` frozen pages hold."""
+
+    pages: int = 0
+    members: int = 0
+    dropped: int = 0
+    bytes: int = 0
+    troubled: Sequence[int] = ()  # the pages with a failed or missing item
+
+    def plus(self, entries: Sequence[Entry], expected: int) -> "Tally":
+        """This tally with the next page, which has `expected` positions."""
+        members = [entry for entry in entries if entry.is_member]
+        dropped = sum(entry.kind == DROPPED for entry in entries)
+        whole = len(members) + dropped == expected
+        weight = size(dumps([entry.content for entry in members])) + sum(
+            entry.content[1] for entry in members if entry.kind == STORED
+        )
+        return Tally(
+            self.pages + 1,
+            self.members + len(members),
+            self.dropped + dropped,
+            self.bytes + weight,
+            self.troubled if whole else [*self.troubled, self.pages],
+        )
+
+
+def member(position: int, payload: Any, objects: Bucket) -> Entry:
+    text = dump_payload(payload)
+    if size(text) <= objects.cloud.sizes.entry_bytes:
+        return Entry(position, VALUE, payload)
+    return Entry(position, STORED, [objects.store(text), size(text)])
+
+
+def partition(group: str, page: int) -> str:
+    return f"{PAGE_ROWS}{group}#{page}"
+
+
+def row_key(table: Table, group: str, position: int, suffix: str = "") -> tuple[str, str]:
+    return partition(group, table.cloud.sizes.page_of(position)), f"{position:09}{suffix}"
+
+
+def entries_of(row: Row) -> list[Entry]:
+    return [Entry(*entry) for entry in loads(row["entries"])]
+
+
+def merge(rows: Iterable[Row]) -> list[Entry]:
+    """One entry for each position, in order. Any outcome outranks a failure."""
+    chosen: dict[int, Entry] = {}
+    for row in rows:
+        for entry in entries_of(row):
+            if entry.position not in chosen or chosen[entry.position].kind == FAILED:
+                chosen[entry.position] = entry
+    return [chosen[position] for position in sorted(chosen)]
+
+
+def read_live(table: Table, group: str, page: int) -> list[Entry]:
+    return merge(table.query(partition(group, page)))
+
+
+def freeze(table: Table, objects: Bucket, group: str, page: int) -> list[Entry]:
+    """Fix a page's membership. Whoever is first decides, and everyone else reads that."""
+
+    def make() -> str:
+        return dumps({"v": FORMAT, "entries": read_live(table, group, page)})
+
+    return [Entry(*entry) for entry in objects.once(page_key(group, page), make)["entries"]]
+
+
+def read_frozen(objects: Bucket, group: str, page: int) -> list[Entry]:
+    return [Entry(*entry) for entry in objects.read(page_key(group, page))["entries"]]
+
+
+def payloads(read: Callable[[int], Sequence[Entry]], pages: int, objects: Bucket) -> Iterator[Any]:
+    for page in range(pages):
+        yield from (entry.payload(objects) for entry in read(page) if entry.is_member)
+
+
+def carry_members(text: str, source: Bucket, destination: Bucket) -> None:
+    """Copy what the reduced events in `text` refer to: a function reads its own bucket only."""
+    if source.bucket == destination.bucket or "?pages=" not in text:
+        return
+    for _, group, pages in sorted(set(REFERENCE.findall(text))):
+        for page in range(int(pages)):
+            content = source.get(page_key(group, page))
+            if content is None:
+                break  # only text that looks like a reference
+            for _, kind, value in loads(content)["entries"]:
+                if kind == STORED:
+                    payload = dumps(source.fetch(value[0]))
+                    carry_members(payload, source, destination)
+                    destination.put(PAYLOADS + value[0], payload)
+            carry_members(content, source, destination)
+            destination.put(page_key(group, page), content)

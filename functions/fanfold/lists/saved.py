@@ -1,0 +1,89 @@
+"""A fan-out's or a loop's list, saved once in chunks, so that every retry sees the same one."""
+
+import bisect
+from collections.abc import Callable, Iterable, Mapping, Set, Sized
+from typing import Any
+
+from fanfold.aws.bucket import Bucket
+from fanfold.contract.codec import dump_payload, dumps, size
+from fanfold.contract.errors import Drop, Refused
+from fanfold.contract.limits import FORMAT, MAX_ITEMS, MB
+from fanfold.contract.storage import DATA
+
+
+class SavedList:
+    def __init__(self, objects: Bucket, index: Mapping[str, Any]) -> None:
+        self.objects = objects
+        self.dropped: bool = index.get("dropped", False)
+        self.total: int = index.get("total", 0)
+        self.starts: list[int] = index.get("starts", [])
+        self._folder = index.get("folder")
+        # A short list lives in its index.
+        self._held = (0, index["items"]) if "items" in index else (-1, [])
+
+    def chunk(self, number: int) -> list[Any]:
+        if self._held[0] != number:
+            self._held = number, self.objects.read(f"{self._folder}/{number}")
+        items: list[Any] = self._held[1]
+        return items
+
+    def item(self, position: int) -> Any:
+        number = bisect.bisect_right(self.starts, position) - 1
+        return self.chunk(number)[position - self.starts[number]]
+
+
+def _key(group: str) -> str:
+    return f"{DATA}lists/{group}"
+
+
+def read(objects: Bucket, group: str) -> SavedList:
+    return SavedList(objects, objects.read(_key(group)))
+
+
+def save(objects: Bucket, group: str, load: Callable[[], Iterable[Any]]) -> SavedList:
+    def make() -> str:
+        try:
+            return _write_chunks(objects, f"{_key(group)}-{objects.cloud.token()}", load())
+        except Drop:
+            return dumps({"v": FORMAT, "dropped": True})
+
+    return SavedList(objects, objects.once(_key(group), make))
+
+
+def check_items(items: Any, subject: str) -> Iterable[Any]:
+    # A set has no order to keep, and text or an object is one thing rather than many.
+    if not isinstance(items, Iterable) or isinstance(items, str | bytes | Mapping | Set):
+        found = "None" if items is None else f"a {type(items).__name__}"
+        raise Refused(f"{subject} must be a list or a generator of items, but it is {found}")
+    if isinstance(items, Sized):
+        _check_length(len(items))
+    return items
+
+
+def _check_length(length: int) -> None:
+    if length > MAX_ITEMS:
+        raise Refused(f"the list has more than {MAX_ITEMS:,} items. Nest two fan-outs.")
+
+
+def _write_chunks(objects: Bucket, folder: str, items: Iterable[Any]) -> str:
+    starts, total = [0], 0
+    chunk: list[str] = []
+    weight = 0
+
+    def flush() -> None:
+        objects.put(f"{folder}/{len(starts) - 1}", f"[{','.join(chunk)}]")
+
+    for item in items:
+        if len(chunk) == objects.cloud.sizes.page_items or weight > MB:
+            flush()
+            starts.append(total)
+            chunk, weight = [], 0
+        chunk.append(dump_payload(item))
+        weight += size(chunk[-1])
+        total += 1
+        _check_length(total)
+    index = dumps({"v": FORMAT, "total": total, "starts": starts, "folder": folder})
+    if len(starts) == 1:
+        return f'{index[:-1]},"items":[{",".join(chunk)}]}}'
+    flush()
+    return index

@@ -1,0 +1,123 @@
+"""`All`: the items of a fan-out, each of which knows its position and the total."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+from fanfold.aws.table import Row, key_of
+from fanfold.contract.codec import digest, dumps, loads
+from fanfold.contract.limits import FORMAT
+from fanfold.contract.message import FAILED, Message, Scope
+from fanfold.contract.storage import OPEN_INDEX
+from fanfold.gathered import pages
+from fanfold.reducer.groups import OPEN, Groups, group_of, head_key
+
+
+def allowed_failures(tolerate: int | str, total: int) -> int:
+    if isinstance(tolerate, int):
+        return tolerate
+    return math.floor(Fraction(tolerate.removesuffix("%")) * total / 100)
+
+
+def checked_pages(head: Row) -> tuple[int, list[int]]:
+    """How many of the first pages have no gap, and which of those may hold a failure.
+
+    That stays true for good, so it does not matter whose record of it is written last.
+    """
+    full, failing = loads(head.get("checked", "[0,[]]"))
+    return full, failing
+
+
+class IndexedGroups(Groups):
+    def notice(self, rows: Sequence[Row]) -> None:
+        by_group: dict[str, list[Row]] = defaultdict(list)
+        for row in rows:
+            by_group[row["pk"].split("#")[1]].append(row)
+        for group, group_rows in by_group.items():
+            head = self._count_rows(group, group_rows)
+            if head["state"] != OPEN:
+                self._find_late(group, group_rows)
+            # Replays can only raise the hint, so it says when to look, never what is there.
+            elif head["hint"] >= head["total"]:
+                head = self.catch_up(head, {"do": "check", "group": group}) or head
+            self.settle(head)
+
+    def catch_up(self, head: Row, task: Mapping[str, Any]) -> Row | None:
+        group, total = group_of(head), head["total"]
+        full, failing = before = checked_pages(head)
+        unchecked = range(full, self.sizes.page_count(total))
+        failures: dict[int, int] = {}
+        for page in unchecked[: self.sizes.pages_at_a_time]:
+            entries = pages.read_live(self.table, group, page)
+            if len(entries) < len(self.sizes.positions(page, total)):
+                break
+            full += 1
+            if count := _failures(entries):
+                failures[page] = count
+        allowed = allowed_failures(self.options["tolerate"], total)
+        if full == unchecked.stop:
+            # A redrive may have mended earlier failures.
+            for page in list(failing):
+                if sum(failures.values()) > allowed:
+                    break
+                failures[page] = _failures(pages.read_live(self.table, group, page))
+            if sum(failures.values()) <= allowed:
+                return self.close(head)
+            if "reported" not in head:
+                self.report_failure(head, f"TooManyFailures: more than {allowed} of {total} items")
+                self.table.update(key_of(head), values={"reported": 1})
+        failing = sorted(page for page in {*failing, *failures} if failures.get(page, 1))
+        if (full, failing) != before:
+            self.table.update(key_of(head), values={"checked": dumps([full, failing])})
+        if full - unchecked.start == self.sizes.pages_at_a_time and full < unchecked.stop:
+            self.later(head, task)
+            return None
+        return head
+
+    def progress(self, head: Row) -> str:
+        return f"items missing or failed among its {head['total']:,}"
+
+    def _count_rows(self, group: str, rows: Sequence[Row]) -> Row:
+        about = loads(rows[0]["about"])
+        due = self.runtime.cloud.now() + self.options["deadline"]
+        defaults = {
+            **self.new_head(group, about, due),
+            "total": about["scopes"][-1][2],
+            "v": FORMAT,
+        }
+        hint = {"hint": sum(len(pages.entries_of(row)) for row in rows)}
+        listed = defaults.pop(OPEN_INDEX)
+        head = self.table.update(head_key(group), defaults=defaults, add=hint)
+        assert head is not None
+        if head["state"] == OPEN and OPEN_INDEX not in head:
+            self.table.update(key_of(head), values={OPEN_INDEX: listed}, expect={"state": OPEN})
+        return head
+
+    def _find_late(self, group: str, rows: Sequence[Row]) -> None:
+        """A row is late if its page was frozen without it, not because the group is closed."""
+        kept_page, kept = -1, set[int]()
+        for row in sorted(rows, key=key_of):
+            about = loads(row["about"])
+            *outer, (scope_group, _, total) = about["scopes"]
+            for entry in pages.entries_of(row):
+                if not entry.is_member:
+                    continue
+                if (page := self.sizes.page_of(entry.position)) != kept_page:
+                    frozen = pages.freeze(self.table, self.runtime.objects, group, page)
+                    kept_page, kept = page, {e.position for e in frozen if e.kind != FAILED}
+                if entry.position not in kept:
+                    scopes = (*outer, (scope_group, entry.position, total))
+                    message = Message(
+                        about["chain"],
+                        digest(group, entry.position),
+                        entry.payload(self.runtime.objects),
+                        scopes=tuple(Scope(*scope) for scope in scopes),
+                        round=about["round"],
+                    )
+                    self.late(message)
+
+
+def _failures(entries: Sequence[pages.Entry]) -> int:
+    return sum(entry.kind == FAILED for entry in entries)

@@ -1,0 +1,237 @@
+"""`Count`, `Window` and `When`: messages that share a key, and get their positions here.
+
+A message waits in its key's inbox. One transaction moves it into the key's current group and
+marks its id as seen, on condition that the group has not changed since it was read.
+"""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from itertools import islice, takewhile
+from typing import Any, NamedTuple
+
+from fanfold.aws.table import Key, Row, key_of
+from fanfold.contract.codec import digest, dumps, json_or_text, loads, size
+from fanfold.contract.errors import Failed, Refused, describe, describe_response
+from fanfold.contract.limits import KB, MAX_ITEMS, MAX_STORED, SYNC_BYTES
+from fanfold.contract.message import DROPPED, Message
+from fanfold.contract.storage import WAITING_ROWS
+from fanfold.execution.runtime import Runtime
+from fanfold.gathered import pages
+from fanfold.reducer.groups import CLOSING, OPEN, Groups, group_of, head_key
+
+_MAX_CONFLICTS = 8
+_MAX_CONDITION_PAUSE = 5
+
+
+class _Current(NamedTuple):
+    """A key's latest group. `head` is None if there has been none, or it has expired."""
+
+    pointer: str | None
+    head: Row | None
+
+
+class KeyedGroups(Groups):
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._stored: tuple[str, list[Any]] = "", []
+
+    def notice(self, rows: Sequence[Row]) -> None:
+        for inbox in dict.fromkeys(row["pk"] for row in rows):
+            self._drain(inbox, {"do": "drain", "inbox": inbox})
+
+    def perform(self, task: Mapping[str, Any]) -> None:
+        if "inbox" in task:
+            self._drain(task["inbox"], task)
+        else:
+            super().perform(task)
+
+    def catch_up(self, head: Row, task: Mapping[str, Any]) -> Row | None:
+        drained = self._drain(loads(head["about"])["inbox"], task)
+        return self.table.get(key_of(head)) if drained else None
+
+    def progress(self, head: Row) -> str:
+        goal = f" of {self.options['count']:,}" if "count" in self.options else ""
+        return f"{head['total']:,}{goal} messages"
+
+    def _drain(self, inbox: str, task: Mapping[str, Any]) -> bool:
+        """Place all that waits. If time runs out first, go on later with `task`: False."""
+        most = 1 if self.options["strategy"] == "when" else self.sizes.row_entries
+        refused: deque[_Current] = deque(maxlen=_MAX_CONFLICTS)
+        while self.runtime.has_time_for_an_item():
+            waiting = list(islice(self.table.query(inbox, page_size=most), most))
+            # Read before the seen ids: a group that is closed by now takes no more.
+            current = self._current(inbox)
+            if current.head:
+                self.settle(current.head)
+            if not waiting:
+                return True
+            if self._place(inbox, current, self._unseen(waiting)):
+                refused.clear()
+                continue
+            refused.append(current)
+            # While the group keeps changing, another consumer is placing its messages: no failure.
+            if refused.count(current) == _MAX_CONFLICTS:
+                raise Failed("Conflict: the table refused a group's transaction again and again")
+            self.runtime.cloud.sleep(0.02 * 2 ** len(refused) * self.runtime.cloud.chance())
+        self.runtime.sender.post(self.queue, Message(inbox, inbox, task=task))
+        return False
+
+    def _current(self, inbox: str) -> _Current:
+        pointer = self.table.get(_pointer_key(inbox))
+        if pointer is None:
+            return _Current(None, None)
+        head = self.table.get(head_key(pointer["group"]))
+        # DynamoDB may take days to delete a row that has expired.
+        alive = head is not None and head["expires"] > self.runtime.cloud.now()
+        return _Current(pointer["group"], head if alive else None)
+
+    def _unseen(self, waiting: Sequence[Row]) -> list[Row]:
+        seen = self.table.existing(list(dict.fromkeys(map(_seen_key, waiting))))
+        unseen: dict[Key, Row] = {}
+        for row in waiting:
+            if _seen_key(row) in seen:
+                self.table.delete(key_of(row))
+            else:
+                unseen.setdefault(_seen_key(row), row)
+        return list(unseen.values())
+
+    def _place(self, inbox: str, current: _Current, rows: Sequence[Row]) -> bool:
+        """Make some progress with the first rows. False if someone else changed the group."""
+        head = current.head
+        if not rows:
+            return True
+        if head and head["state"] != OPEN:
+            if self.options["late"] != "reopen":
+                for row in rows:
+                    self.late(self._message(row))
+                    self.table.delete(key_of(row))
+                return True
+            head = None
+        is_new = head is None
+        head = head or self._first_head(inbox, rows[0])
+        total = head["total"]
+        goal = self.options.get("count", MAX_ITEMS)
+        room_in_page = self.sizes.page_items - total % self.sizes.page_items
+        rows = rows[: min(goal - total, room_in_page)]
+        if self.options["strategy"] == "window":
+            rows = list(takewhile(lambda row: row["at"] <= head["due"] * 1000, rows))
+        if not rows:
+            self.close(head)
+            return True
+        closes = total + len(rows) == goal
+        if self.options["strategy"] == "when":
+            verdict = self._judge(head, rows[0])
+            if verdict is None:
+                return True
+            closes = verdict
+        return self._commit(inbox, current, head, is_new, rows, closes)
+
+    def _first_head(self, inbox: str, row: Row) -> Row:
+        cloud, options = self.runtime.cloud, self.options
+        group = cloud.token()
+        if options["strategy"] == "window":
+            due = row["at"] / 1e6 + options["window"] + options["jitter"] * cloud.chance()
+        else:
+            due = cloud.now() + options["deadline"]
+        about = {**loads(row["about"]), "inbox": inbox}
+        key = dict(zip(("pk", "sk"), head_key(group), strict=True))
+        return {**self.new_head(group, about, due), **key, "total": 0}
+
+    def _commit(
+        self,
+        inbox: str,
+        current: _Current,
+        head: Row,
+        is_new: bool,
+        rows: Sequence[Row],
+        closes: bool,
+    ) -> bool:
+        table, group, total = self.table, group_of(head), head["total"]
+        changes = {"total": total + len(rows), "state": CLOSING if closes else OPEN}
+        lasting = {"expires": head["expires"]}
+        if is_new:
+            writes = [
+                table.putting(key_of(head), head | changes),
+                table.updating(
+                    _pointer_key(inbox),
+                    values={"group": group, **lasting},
+                    expect={"group": current.pointer},
+                ),
+            ]
+        else:
+            unchanged = {"state": OPEN, "total": total}
+            writes = [table.updating(key_of(head), values=changes, expect=unchanged)]
+        entries = [
+            pages.entries_of(row)[0]._replace(position=position)
+            for position, row in enumerate(rows, total)
+        ]
+        members = {"entries": dumps(entries), **lasting}
+        writes.append(table.putting(pages.row_key(self.table, group, total), members))
+        for row in rows:
+            writes.append(table.putting(_seen_key(row), {"expires": row["expires"]}))
+            writes.append(table.deleting(key_of(row)))
+        return table.transact(writes)
+
+    def _message(self, row: Row) -> Message:
+        about = loads(row["about"])
+        payload = pages.entries_of(row)[0].payload(self.runtime.objects)
+        return Message(about["chain"], about["id"], payload, hops=about["hops"])
+
+    def _judge(self, head: Row, row: Row) -> bool | None:
+        """The condition's verdict; None if it failed or dropped the message."""
+        runtime, message = self.runtime, self._message(row)
+        try:
+            verdict = self._ask(head, message)
+        except (Failed, Refused) as error:
+            attempts = row.get("attempts", 0) + 1
+            if isinstance(error, Failed) and attempts <= self.options["condition_retries"]:
+                self.table.update(
+                    key_of(row), values={"attempts": attempts}, expect={"at": row["at"]}
+                )
+                runtime.cloud.sleep(min(runtime.backoff(attempts), _MAX_CONDITION_PAUSE))
+                return None
+            runtime.dead_letter(message, describe(error), function="condition")
+            verdict = DROPPED
+        if verdict == DROPPED:
+            self.table.delete(key_of(row))
+            return None
+        return bool(verdict)
+
+    def _ask(self, head: Row, message: Message) -> Any:
+        runtime, condition = self.runtime, self.runtime.peers["condition"]
+        if head["total"] >= MAX_STORED:
+            raise Refused(f"the group holds {MAX_STORED:,} messages, the most that `When` allows")
+        question = {"event": message.payload, "stored": self._earlier(head)}
+        limit = SYNC_BYTES - 64 * KB
+        body = runtime.sender.body(condition, message._replace(payload=question), limit)
+        if size(body) > limit:
+            raise Refused(f"the group's payloads exceed the 6 MB that {condition.arn} can be given")
+        answer = runtime.cloud.client("lambda", condition.region).invoke(
+            FunctionName=condition.arn, Payload=body
+        )
+        verdict = json_or_text(answer["Payload"].read().decode())
+        if "FunctionError" in answer:
+            raise Failed(describe_response(verdict))
+        return verdict
+
+    def _earlier(self, head: Row) -> list[Any]:
+        """The group's payloads so far. Those that were read for the last verdict are kept."""
+        group, total = group_of(head), head["total"]
+        if self._stored[0] != group:
+            self._stored = group, []
+        stored = self._stored[1]
+        while len(stored) < total:
+            partition, start = pages.row_key(self.table, group, len(stored))
+            entries = pages.merge(self.table.query(partition, start=start))
+            if not entries:
+                raise Refused("the group's earlier messages have expired")
+            stored += [entry.payload(self.runtime.objects) for entry in entries]
+        return stored[:total]
+
+
+def _pointer_key(inbox: str) -> Key:
+    return f"key#{inbox.removeprefix(WAITING_ROWS)}", "current"
+
+
+def _seen_key(row: Row) -> Key:
+    return f"seen#{digest(row['pk'], row['sk'].partition('#')[2])}", "seen"

@@ -1,0 +1,3 @@
+"""Runs a Pulumi program with no Pulumi CLI."""
+
+ACCOUNT = "123456789012"

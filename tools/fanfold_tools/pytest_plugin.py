@@ -1,0 +1,1 @@
+"""What fanfold adds to pytest."""
