@@ -1,0 +1,143 @@
+"""What a deployed component says about itself, so that the tools need no Pulumi.
+
+Each component writes one manifest into its bucket. Its `links` state the topology: which function
+passes messages to which, and how many. `fanfold graph`, `cost` and `send --wait` follow those
+links and never ask what kind of component they are looking at.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, Literal
+
+from fanfold.contract.wiring import Target
+
+MANIFEST_FORMAT = 2
+
+Count = Literal["one", "items", "turns", "group", "next", "matching", "question", "failure"]
+"""How many messages go along a link.
+
+- "one": one for each message that the source completes.
+- "items": one for each item of the list that the source loads.
+- "turns": the source starts a loop, which calls the other function until it ends.
+- "group": one for each group that the source closes.
+- "next": one if the message's route goes on to that step. It then takes none of the other links.
+- "matching": one for each event that matches a route's pattern.
+- "question": the source calls the other function and waits for its answer, as with a condition.
+- "failure": one for each message that the source gives up on, as with `on_error`.
+"""
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    """Lambda's name for it."""
+    log_group: str
+    handler: str = ""
+    """Such as "app/orders.reserve". It is empty in a function that runs none of the user's code."""
+    holds: int = 0
+    """The most seconds for which it keeps a message waiting on purpose, as a delay does."""
+    invoked_with: Literal["message", "notification", "event"] = "message"
+    """Whether SNS or a rule calls it. The tools need that to read what AWS failed to deliver."""
+    transform: Mapping[str, str] = field(default_factory=dict)
+    """The fields that it makes of a rule's event, each from a JMESPath."""
+
+
+@dataclass(frozen=True)
+class Queue:
+    name: str
+    url: str
+    is_read: bool = False
+    """Whether a function polls it."""
+
+
+@dataclass(frozen=True)
+class Exit:
+    """A place outside the component: another component, or a plain AWS resource."""
+
+    name: str
+    target: Target
+
+
+@dataclass(frozen=True)
+class Link:
+    source: str
+    """The key of a function or of a route. It is empty for a router's bus."""
+    to: str | Exit
+    """The key of another function or route of this component, or a place outside it."""
+    count: Count = "one"
+
+
+@dataclass(frozen=True)
+class Trigger:
+    kind: str
+    """Such as "schedule", "topic", "queue", "bucket", "events" or "http"."""
+    name: str
+    is_polled: bool = False
+    """Whether a function of the component polls it, which costs money while nothing happens."""
+
+
+@dataclass(frozen=True)
+class Join:
+    """How a component gathers messages into groups."""
+
+    function: str
+    table: str
+    strategy: str
+    """One of "all", "count", "window" or "when"."""
+    count: int | None = None
+    tolerate: int | str = 0
+    closes_when_due: bool = False
+    """True for a window, and with `on_deadline="partial"`."""
+
+
+@dataclass(frozen=True)
+class Loop:
+    machine: str
+    """The state machine's ARN."""
+    items_per_step: int = 1
+    until: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """One component. A function's key, such as "load" or a step's name, is the same everywhere."""
+
+    name: str
+    kind: str
+    """The class's name. It is only shown to people."""
+    bucket: str
+    entry: Target
+    """Where to send a message."""
+    start: str
+    """The key of the function that gets what is sent to `entry`. It is empty if none does."""
+    functions: Mapping[str, Function]
+    links: Sequence[Link] = ()
+    triggers: Sequence[Trigger] = ()
+    queues: Mapping[str, Queue] = field(default_factory=dict)
+    dead_letter_queues: Mapping[str, Queue] = field(default_factory=dict)
+    homes: Mapping[str, Target] = field(default_factory=dict)
+    """Where each function's dead letters go when they are redriven."""
+    alarms: int = 0
+    steps: Sequence[str] = ()
+    """The functions from which a caller may pick a route, in the order of the full route."""
+    join: Join | None = None
+    loop: Loop | None = None
+
+    def links_from(self, source: str) -> list[Link]:
+        return [link for link in self.links if link.source == source]
+
+    def to_json(self) -> str:
+        return json.dumps({"v": MANIFEST_FORMAT, **_plain(self)}, separators=(",", ":"))
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return {each.name: _plain(getattr(value, each.name)) for each in fields(value)}
+    if isinstance(value, Target):
+        return {name: _plain(each) for name, each in value._asdict().items() if each}
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return value
