@@ -1,0 +1,93 @@
+"""What `local_stack` and `memory_stack` both offer, so that one test can run on either."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, Self
+
+from fanfold.contract.suggest import suggest
+from fanfold.contract.wiring import VARIABLE, read_wiring
+from fanfold_tools.mock_engine.engine import Resource, Run
+from fanfold_tools.mock_engine.mocks import kind
+from fanfold_tools.mock_engine.project import Program
+from fanfold_tools.operations import Operations
+
+_DESTINATIONS = ("sqs:Queue", "sns:Topic", "cloudwatch:EventBus")
+
+
+class Stack(Operations, ABC):
+    """One program, deployed for a test. `wait` and `calls` also cover the programs beside it."""
+
+    run: Run
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        """What the program exported."""
+        return self.run.exports
+
+    @property
+    def resources(self) -> list[Resource]:
+        return self.run.resources
+
+    @abstractmethod
+    def deploy(
+        self, program: Program, *, config: Mapping[str, Any] | None = None, stack: str = "dev"
+    ) -> Self:
+        """Deploy another program beside this one. Its StackReferences see the earlier ones."""
+
+    @abstractmethod
+    def wait(self, timeout: float = 60) -> None:
+        """Return once no work is queued or running. Timers and schedules are not waited for."""
+
+    @abstractmethod
+    def calls(self) -> Counter[str]:
+        """The requests made since deployment, by "service:Operation", in billed units."""
+
+    @abstractmethod
+    def fire_schedules(self) -> int:
+        """Deliver each of the program's enabled schedules once, now, and return how many."""
+
+    def handled(self, name: str) -> list[Any]:
+        """The payloads that the handler of "component.function" has completed, in that order."""
+        functions = {
+            place: each for each in self.resources if (place := place_of(each)) is not None
+        }
+        return self._handled(_pick("function", name, functions))
+
+    def received(self, name: str) -> list[Any]:
+        """What has reached a queue, topic or bus of the program's own, by its Pulumi name.
+
+        Each is a message's body, read as JSON if it is JSON, or an event's `detail`. Nothing is
+        taken from the queue, and what others have taken is still listed.
+        """
+        destinations = {each.name: each for each in self.resources if is_destination(each)}
+        return self._received(_pick("queue, topic or bus", name, destinations))
+
+    @abstractmethod
+    def _handled(self, function: Resource) -> list[Any]: ...
+
+    @abstractmethod
+    def _received(self, destination: Resource) -> list[Any]: ...
+
+
+def place_of(resource: Resource) -> str | None:
+    """The "component.function" of a function that fanfold made; None for any other resource."""
+    if kind(resource) != "lambda:Function":
+        return None
+    text = resource.inputs.get("environment", {}).get("variables", {}).get(VARIABLE)
+    if text is None:
+        return None
+    wiring = read_wiring(text)
+    return f"{wiring.component}.{wiring.function}"
+
+
+def is_destination(resource: Resource) -> bool:
+    """Whether this is a queue, topic or bus that is no part of a component."""
+    ancestry = resource.urn.split("::")[2]
+    return kind(resource) in _DESTINATIONS and "fanfold:index:" not in ancestry
+
+
+def _pick(what: str, name: str, known: Mapping[str, Resource]) -> Resource:
+    if name not in known:
+        raise LookupError(f"The program has no {what} named {name!r}. {suggest(name, known)}")
+    return known[name]
