@@ -18,7 +18,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from .sources import BundleError, HandlerNotFoundError, Source, locate, source_files
+from .sources import BundleError, HandlerNotFoundError, Source, locate, package_root, source_files
 
 __all__ = ["Bundle", "BundleError", "HandlerNotFoundError", "Source", "build", "locate"]
 
@@ -47,7 +47,8 @@ def build(folder: Path | None, *, runtime: str, architecture: str, for_host: boo
     if folder is not None:
         if not folder.is_dir():
             raise BundleError(f"There is no folder {folder} to bundle.")
-        files |= _under(f"handlers/{Path(os.path.abspath(folder)).name}", folder)
+        root = package_root(folder.resolve())
+        files |= _under(f"handlers/{root.name}", root)
         requirements = folder.absolute() / "requirements.txt"
         if requirements.is_file():
             site = _install(requirements, [] if for_host else platform)

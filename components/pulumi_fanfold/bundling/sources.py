@@ -15,6 +15,7 @@ LEFT_OUT = (
 )
 # A folder that holds one of these is a virtual environment or a cache, whatever its name.
 LEFT_OUT_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+PROJECT = ("pyproject.toml", "Pulumi.yaml", "Pulumi.yml", ".git")
 
 
 class BundleError(ValueError):
@@ -27,9 +28,39 @@ class HandlerNotFoundError(BundleError):
 
 @dataclass(frozen=True)
 class Source:
+    """Where a handler is on this machine."""
+
     folder: Path
+    """The folder that the handler's path names, and its working directory."""
     module: str
     function: str
+
+    @property
+    def path(self) -> str:
+        """The absolute path from which `locate` finds it again."""
+        return f"{self.folder}/{self.module}.{self.function}"
+
+    @property
+    def root(self) -> Path:
+        """The folder that is bundled."""
+        return package_root(self.folder)
+
+    @property
+    def wired(self) -> list[str]:
+        """The value of `Wiring.handler`. Its folder is relative to the one that holds `root`."""
+        return [self.folder.relative_to(self.root.parent).as_posix(), self.module, self.function]
+
+
+def package_root(folder: Path) -> Path:
+    """Return the outermost package that holds the folder, or else the folder itself."""
+    while (
+        folder.name.isidentifier()
+        and (folder.parent / "__init__.py").is_file()
+        # A stray `__init__.py` does not make a whole project a package.
+        and not any((each / mark).exists() for each in (folder, folder.parent) for mark in PROJECT)
+    ):
+        folder = folder.parent
+    return folder
 
 
 def locate(path: str) -> Source:
