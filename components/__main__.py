@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 if __name__ == "__main__":
     sys.path.insert(1, str(ROOT / "functions"))
-    from pulumi_fanfold.hosted import COMPONENTS
+    from pulumi_fanfold.multilang import COMPONENTS
     from pulumi_fanfold.program import Program
 
     Program.is_hosted = True

@@ -1,16 +1,21 @@
 """Pulumi components for event-driven work on AWS Lambda."""
 
-from pulumi_fanfold.buffered import BufferedWorker
-from pulumi_fanfold.fanout import Parallel, SprayFanout
-from pulumi_fanfold.grants import Grant, allow, read, write
-from pulumi_fanfold.handler import Handler
-from pulumi_fanfold.loop import LoopingStateMachine
-from pulumi_fanfold.pipeline import ComposablePipeline
-from pulumi_fanfold.reducer import Reducer
-from pulumi_fanfold.router import EventRouter, Route
-from pulumi_fanfold.strategies import All, Count, When, Window
-from pulumi_fanfold.targets import Remote
-from pulumi_fanfold.triggers import Bucket, Events, Queue, Schedule, Topic
+from pulumi_fanfold.components.buffered_worker import BufferedWorker
+from pulumi_fanfold.components.loop.component import LoopingStateMachine
+from pulumi_fanfold.components.parallel import Parallel
+from pulumi_fanfold.components.pipeline import ComposablePipeline
+from pulumi_fanfold.components.reducer.component import Reducer
+from pulumi_fanfold.components.reducer.strategies import All, Count, When, Window
+from pulumi_fanfold.components.router.component import EventRouter
+from pulumi_fanfold.components.router.routes import Route
+from pulumi_fanfold.components.spray_fanout import SprayFanout
+from pulumi_fanfold.config.handler import Handler
+from pulumi_fanfold.triggers.events import Bucket, Events
+from pulumi_fanfold.triggers.queue import Queue
+from pulumi_fanfold.triggers.schedule import Schedule
+from pulumi_fanfold.triggers.topic import Topic
+from pulumi_fanfold.wiring.grants import Grant, allow, read, write
+from pulumi_fanfold.wiring.targets import Remote
 
 __all__ = [
     "All",

@@ -13,7 +13,8 @@ from pulumi.runtime import get_root_resource
 from pulumi.runtime.settings import get_monitor
 
 from fanfold.contract.suggest import suggest
-from pulumi_fanfold.config.settings import StackConfig, validated
+from pulumi_fanfold.config.stack import StackConfig
+from pulumi_fanfold.config.validation import validated
 
 _T = TypeVar("_T")
 
@@ -59,7 +60,7 @@ class Program:
 
     def _check_overrides(self) -> None:
         known = [*self.functions]
-        known += [f"{name}.{role}" for name, roles in self.functions.items() for role in roles]
+        known += [f"{name}.{key}" for name, keys in self.functions.items() for key in keys]
         for key in self.config.overrides:
             if key not in known:
                 raise ValueError(

@@ -13,7 +13,7 @@ from deploy_check.graph import leaks
 from deploy_check.programs import SAME
 from deploy_check.reading import made, one, physical_name, wiring
 from fanfold_tools.mock_engine.mocks import mock_program
-from pulumi_fanfold.config.settings import SettingKeywords, Settings
+from pulumi_fanfold.config.settings import RULES
 
 PROGRAM = """
 ff.ComposablePipeline("enrich", {"tag": SAME, "save": SAME}, triggers=[ff.Schedule("rate(1 day)")])
@@ -58,11 +58,10 @@ def function(run, name):
     return one(run, "lambda:Function", name)
 
 
-def test_every_setting_is_a_keyword_is_tested_here_and_is_in_the_manual():
+def test_every_setting_is_tested_here_and_is_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
-    assert SettingKeywords.__annotations__.keys() == Settings.model_fields.keys()
-    assert re.findall(r"^  (\w+):", EVERY_SETTING, re.M) == list(Settings.model_fields)
-    assert [name for name in Settings.model_fields if f"\n| `{name}` |" not in manual] == []
+    assert re.findall(r"^  (\w+):", EVERY_SETTING, re.M) == list(RULES)
+    assert [name for name in RULES if f"\n| `{name}` |" not in manual] == []
 
 
 def test_the_built_in_settings(up):

@@ -18,7 +18,7 @@ import deploy_check
 import pulumi_fanfold as ff
 from deploy_check.reading import allowed, as_text, made, one, wiring, within
 from fanfold_tools.mock_engine.mocks import mock_program
-from pulumi_fanfold.config.settings import Settings
+from pulumi_fanfold.config.settings import RULES
 from pulumi_fanfold.program import Program
 from support import work
 
@@ -63,7 +63,7 @@ def test_the_schema_offers_every_argument_of_every_component(provider):
     assert len(schema["resources"]) == 7
     for token, resource in schema["resources"].items():
         parameters = inspect.signature(getattr(ff, token.removeprefix("fanfold:index:"))).parameters
-        expected = {*parameters, *Settings.model_fields} - {"name", "opts", "settings"}
+        expected = {*parameters, *RULES} - {"name", "opts", "settings"}
         assert {name.lower() for name in resource["inputProperties"]} == {
             name.replace("_", "") for name in expected
         }

@@ -1,55 +1,41 @@
-"""Every setting, the stack config that can hold them, and which source wins."""
+"""Every setting, declared once in `SettingsOf`.
+
+The keywords of components and handlers, the keys of stack config and the arguments for other
+languages all follow from that declaration. To add a setting, add a line there and a row to
+docs/settings.md.
+"""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Generic,
+    Literal,
+    TypedDict,
+    TypeVar,
+    cast,
+    get_type_hints,
+)
 
 import pulumi
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     InstanceOf,
-    ValidationError,
-    model_validator,
+    create_model,
 )
 
 from fanfold.contract.durations import Duration, to_seconds
 from fanfold.contract.limits import DAY, LAMBDA_MAX_TIMEOUT, SQS_RETENTION
-from fanfold.contract.suggest import suggest
+from pulumi_fanfold.config.validation import Model, Whole, validated
 
 _RETENTION_DAYS = (1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192,
                    2557, 2922, 3288, 3653)  # fmt: skip
 _TAG = r"[\w .:/=+@-]"
-
-
-class SettingKeywords(TypedDict, total=False):
-    """The settings as keywords, for type checkers and editors. `Settings` validates them."""
-
-    concurrency: int | None
-    retries: int
-    timeout: Duration
-    max_age: Duration
-    memory: int
-    batch_size: int
-    batch_window: Duration
-    log_retention: Duration
-    triggers_enabled: bool
-    runtime: str
-    architecture: str
-    layers: pulumi.Input[Sequence[pulumi.Input[str]]]
-    vpc: Mapping[str, Any] | None
-    ephemeral_storage: int
-    tags: Mapping[str, pulumi.Input[str]]
-    permissions_boundary: pulumi.Input[str]
-
-
-def _whole(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("it must be a number")
-    return value
 
 
 def _not_zero(concurrency: int) -> int:
@@ -95,105 +81,106 @@ def _policy_arn(given: Any) -> Any:
     return given
 
 
-_Whole = Annotated[int, BeforeValidator(_whole)]
-_Seconds = Annotated[int, BeforeValidator(to_seconds)]
+def _to_megabytes(given: Any) -> Any:
+    if not (isinstance(given, str) and re.search("[a-zA-Z]", given)):
+        return given
+    # Lambda's megabyte is 1,024 kilobytes, so "1GB" is 1,024 of them.
+    size = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([MG])(?:i?B)?\s*", given, re.IGNORECASE)
+    if not size:
+        raise ValueError('a size is a number of megabytes, or text such as "512MB" or "1GB"')
+    return round(float(size[1]) * (1024 if size[2] in "Gg" else 1))
+
+
+def _whole(least: int, most: int) -> Any:
+    return Annotated[Whole, Field(ge=least, le=most)]
+
+
+def _seconds(least: int, most: int) -> Any:
+    return Annotated[int, Field(ge=least, le=most), BeforeValidator(to_seconds)]
+
+
+def _megabytes(least: int, most: int) -> Any:
+    return Annotated[_whole(least, most), BeforeValidator(_to_megabytes)]
+
+
 _Later = InstanceOf[pulumi.Output]  # type: ignore[type-arg]
 _Text = Annotated[str | _Later, Field(union_mode="left_to_right")]
 # An Output can be iterated for ever, so it must be tried first.
 _Texts = Annotated[_Later | list[_Text], Field(union_mode="left_to_right")]
 
 
-class _Model(BaseModel):
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _only_known_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, Mapping) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"{key!r} is unknown. {suggest(str(key), cls.model_fields)}")
-        return given
-
-
-class Vpc(_Model):
+class _Vpc(Model):
     subnet_ids: Annotated[_Texts, _count(1, 16)]
     security_group_ids: Annotated[_Texts, _count(1, 5)]
 
 
-class Settings(_Model):
-    """The values here are the built-in ones, unless a component gives its own."""
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """How one setting is checked and inherited."""
 
-    concurrency: Annotated[_Whole, AfterValidator(_not_zero)] | None = None
-    retries: _Whole = Field(2, ge=0, le=990)
-    timeout: _Seconds = Field(30, ge=1, le=LAMBDA_MAX_TIMEOUT)
-    max_age: Annotated[_Seconds, Field(ge=1, le=SQS_RETENTION)] | None = None
-    memory: _Whole = Field(256, ge=128, le=10_240)
-    batch_size: _Whole = Field(10, ge=1, le=10_000)
-    batch_window: Annotated[_Seconds, Field(ge=0, le=300)] | None = None
-    log_retention: Annotated[_Seconds, AfterValidator(_offered_retention)] = 30 * DAY
-    triggers_enabled: bool = True
-    runtime: str = Field("python3.13", pattern=r"^python3\.(1[1-9]|[2-9]\d)$")
-    architecture: Literal["arm64", "x86_64"] = "arm64"
-    layers: Annotated[_Texts, _count(0, 5)] = []
-    vpc: Vpc | None = None
-    ephemeral_storage: _Whole = Field(512, ge=512, le=10_240)
-    tags: Annotated[dict[str, _Text], AfterValidator(_legal_tags)] = {}
-    permissions_boundary: Annotated[_Text, AfterValidator(_policy_arn)] | None = None
-
-    def under(self, *stronger: "Settings", skip: Collection[str] = ()) -> "Settings":
-        """These settings with others laid over them. Tags add up; the rest replace."""
-        merged = self
-        for layer in stronger:
-            given = {key: getattr(layer, key) for key in layer.model_fields_set if key not in skip}
-            merged = merged.model_copy(update={**given, "tags": merged.tags | layer.tags})
-        return merged
+    accepts: Any
+    """A type for pydantic, which validates and converts what is given."""
+    default: Any = None
+    about_work: bool = False
+    """True if it describes the user's code. fanfold's own functions do not inherit it."""
 
 
-class Subscription(_Model):
-    protocol: Literal["email", "email-json", "https", "http", "sms", "sqs", "lambda"]
-    endpoint: str
+_Concurrency = Annotated[Whole, AfterValidator(_not_zero)]
+_Retention = Annotated[int, BeforeValidator(to_seconds), AfterValidator(_offered_retention)]
+_Runtime = Annotated[str, Field(pattern=r"^python3\.(1[1-9]|[2-9]\d)$")]
+_Layers = Annotated[_Texts, _count(0, 5)]
+_Tags = Annotated[dict[str, _Text], AfterValidator(_legal_tags)]
+_Boundary = Annotated[_Text, AfterValidator(_policy_arn)]
+
+# Users write a time or a size in several ways. Once validated, each is a whole number.
+Time = TypeVar("Time")
+Size = TypeVar("Size")
 
 
-class Alarms(_Model):
-    emails: list[Annotated[str, Field(pattern=r"^[^@\s]+@[^@\s]+$")]] = []
-    subscriptions: list[Subscription] = []
-    topic: Annotated[str, Field(pattern=r"^arn:[a-z-]+:sns:[a-z0-9-]+:\d{12}:[\w-]+$")] | None = (
-        None
-    )
-
-    @model_validator(mode="after")
-    def _one_topic(self) -> Self:
-        if self.topic and (self.emails or self.subscriptions):
-            raise ValueError("give a topic or subscriptions, not both: a topic's owner subscribes")
-        return self
-
-
-class Advanced(_Model):
-    build_for: Literal["lambda", "host"] = "lambda"
-    backoff: float = Field(2, ge=0, le=300)
-    loop_hand_over_events: _Whole = Field(10_000, ge=1, le=20_000)
-
-
-class StackConfig(_Model):
-    defaults: Settings = Field(default_factory=lambda: Settings.model_validate({}))
-    overrides: dict[str, Settings] = {}
-    alarms: Alarms = Field(default_factory=Alarms)
-    dashboard: bool = False
-    advanced: Advanced = Field(default_factory=lambda: Advanced.model_validate({}))
+class SettingsOf(TypedDict, Generic[Time, Size], total=False):
+    concurrency: Annotated[int | None, Rule(_Concurrency | None, about_work=True)]
+    retries: Annotated[int, Rule(_whole(0, 990), 2, about_work=True)]
+    timeout: Annotated[Time, Rule(_seconds(1, LAMBDA_MAX_TIMEOUT), 30, about_work=True)]
+    max_age: Annotated[Time | None, Rule(_seconds(1, SQS_RETENTION) | None, about_work=True)]
+    memory: Annotated[Size, Rule(_megabytes(128, 10_240), 256)]
+    batch_size: Annotated[int, Rule(_whole(1, 10_000), 10, about_work=True)]
+    batch_window: Annotated[Time | None, Rule(_seconds(0, 300) | None, about_work=True)]
+    log_retention: Annotated[Time, Rule(_Retention, 30 * DAY)]
+    triggers_enabled: Annotated[bool, Rule(bool, True)]
+    runtime: Annotated[str, Rule(_Runtime, "python3.13")]
+    architecture: Annotated[str, Rule(Literal["arm64", "x86_64"], "arm64")]
+    layers: Annotated[pulumi.Input[Sequence[pulumi.Input[str]]], Rule(_Layers, [], about_work=True)]
+    vpc: Annotated[Mapping[str, Any] | None, Rule(Annotated[_Vpc, AfterValidator(dict)] | None)]
+    ephemeral_storage: Annotated[Size, Rule(_megabytes(512, 10_240), 512)]
+    tags: Annotated[Mapping[str, pulumi.Input[str]], Rule(_Tags, {})]
+    permissions_boundary: Annotated[pulumi.Input[str] | None, Rule(_Boundary | None)]
 
 
-_M = TypeVar("_M", bound=BaseModel)
+SettingKeywords = SettingsOf[Duration, int | str]
+"""The settings as users write them."""
+Settings = SettingsOf[int, int]
+"""The settings after validation, with times in seconds and sizes in megabytes."""
+
+RULES: dict[str, Rule] = {
+    name: hint.__metadata__[0]
+    for name, hint in get_type_hints(SettingsOf, include_extras=True).items()
+}
+BUILT_IN = cast(Settings, {name: rule.default for name, rule in RULES.items()})
+
+_fields: dict[str, Any] = {name: (rule.accepts, rule.default) for name, rule in RULES.items()}
+_Validator = create_model("Settings", __base__=Model, **_fields)
 
 
-def validated(model: type[_M], given: Mapping[str, Any], where: str) -> _M:
-    try:
-        return model.model_validate(given)
-    except ValidationError as invalid:
-        raise ValueError("\n".join(_explain(where, error) for error in invalid.errors())) from None
+def _only_given(model: Model) -> Settings:
+    return cast(Settings, {name: getattr(model, name) for name in model.model_fields_set})
 
 
-def _explain(where: str, error: Mapping[str, Any]) -> str:
-    path = ".".join(str(part) for part in error["loc"] if "[" not in str(part))
-    reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    value = "" if isinstance(error["input"], Mapping) else f" is {error['input']!r}"
-    return f"{where}{path}{value}: {reason}" if path else f"{where}{reason}"
+def read_settings(given: Mapping[str, Any], where: str) -> Settings:
+    """The given settings, validated. `where` starts each error message."""
+    return _only_given(validated(_Validator, given, where))
+
+
+if TYPE_CHECKING:
+    SettingsInConfig = Settings
+else:
+    SettingsInConfig = Annotated[_Validator, AfterValidator(_only_given)]

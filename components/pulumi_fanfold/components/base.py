@@ -1,0 +1,121 @@
+"""The base of every component. It runs the steps of declaring one, in order."""
+
+import pulumi
+import pulumi_aws as aws
+from pulumi import Output
+
+from fanfold.contract import manifest
+from fanfold.contract.limits import FORMAT
+from fanfold.contract.names import child_name
+from fanfold.contract.storage import DATA
+from pulumi_fanfold.config.inheritance import ComponentSettings
+from pulumi_fanfold.config.settings import SettingKeywords, read_settings
+from pulumi_fanfold.program import Program
+from pulumi_fanfold.resources.async_functions import AsyncFunctions
+from pulumi_fanfold.resources.bucket import KEEP_SECONDS, expire_data
+from pulumi_fanfold.resources.children import Children
+from pulumi_fanfold.resources.context import Context
+from pulumi_fanfold.resources.dashboard import add_to_dashboard
+from pulumi_fanfold.resources.discovery import publish_manifest
+from pulumi_fanfold.triggers.base import Triggers, as_triggers
+from pulumi_fanfold.triggers.intake import Entrance, Intake
+from pulumi_fanfold.wiring import grants
+from pulumi_fanfold.wiring.grants import allow
+from pulumi_fanfold.wiring.outputs import concat, json_text, when_known
+from pulumi_fanfold.wiring.targets import Receiver, To, as_targets
+
+
+class Component(pulumi.ComponentResource, Receiver):
+    """What every component offers, and the arguments that every component takes.
+
+    A subclass checks and keeps its own arguments, calls this constructor, and declares its own
+    resources in `_declare`.
+
+    :param to: Where results go: a component, a queue, topic, bus or function, or a list of them.
+        By default they go nowhere.
+    :param triggers: What starts the component, besides other components and `fanfold.send`.
+    :param settings: Such as `retries` or `memory`. docs/settings.md lists them.
+    """
+
+    functions: "dict[str, aws.lambda_.Function]"
+    """By key: a step's name, "load", "worker"…"""
+    dead_letter_queues: "dict[str, aws.sqs.Queue]"
+    ref: Output[str]
+    """Export this for other stacks' `ff.Remote`, or give it to `fanfold.send`."""
+
+    def __init__(
+        self,
+        kind: str,
+        name: str,
+        *,
+        to: To,
+        triggers: Triggers,
+        opts: pulumi.ResourceOptions | None,
+        settings: SettingKeywords,
+        keep: int = KEEP_SECONDS,
+    ) -> None:
+        """`kind` is part of the URN. `keep` is how many seconds the bucket keeps its data."""
+        self._triggers = as_triggers(name, triggers)
+        keywords, targets = read_settings(settings, f"{name}: "), as_targets(name, to)
+        program = Program.current()
+        program.add_component(name)
+        super().__init__(f"fanfold:index:{kind}", name, None, opts)
+
+        inherited = ComponentSettings(name, keywords, program.config)
+        context = Context(Children(self, name, opts), name, program, inherited, targets)
+        self._context = context
+        self.functions = context.functions
+        self.dead_letter_queues = context.dead_letter_queues
+        expire_data(context, keep)
+
+        async_functions = AsyncFunctions(context)
+        entrance = self._declare(context, async_functions)
+        async_functions.finish()
+        self._attach_triggers(entrance)
+
+        bucket = context.bucket.bucket
+        publish_manifest(
+            context, context.manifest.to_json(kind, bucket, entrance.target, entrance.start)
+        )
+        if program.config.dashboard:
+            add_to_dashboard(context)
+        self._open(entrance)
+
+    def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:
+        """Declare the component's own resources and links, and say how messages get in."""
+        raise NotImplementedError
+
+    def grant_send(self, role: "aws.iam.Role") -> "aws.iam.RolePolicy":
+        """Let a role of your own start this component with `fanfold.send`."""
+        context = self._context
+        return aws.iam.RolePolicy(
+            child_name(context.name, "send", role.pulumi_resource_name),
+            role=role.name,
+            policy=grants.policy(context.name, [self._write_grant]),
+            opts=context.children.options(),
+        )
+
+    def _attach_triggers(self, entrance: Entrance) -> None:
+        intake = Intake(self._context, entrance)
+        for trigger in self._triggers:
+            trigger.attach(intake)
+            described = manifest.Trigger(trigger.kind, trigger.name, trigger.is_polled)
+            self._context.manifest.triggers.append(described)
+        intake.finish()
+
+    def _open(self, entrance: Entrance) -> None:
+        """Offer the component to senders. They wait until all of its resources exist."""
+        context = self._context
+        self._target = entrance.target.after(context.children.all)
+        remote = (entrance.remote_target or entrance.target).after(context.children.all)
+        ref = {
+            "fanfold": FORMAT,
+            "name": context.name,
+            "entry": remote.wired,
+            "grants": when_known(grants.flattened, remote.grant.statements),
+            "joins": remote.joins,
+        }
+        self.ref = Output.from_input(json_text(ref))
+        self._write_grant = remote.grant
+        self._read_grant = allow("s3:GetObject", concat(context.bucket.arn, f"/{DATA}*"))
+        self.register_outputs({"ref": self.ref})

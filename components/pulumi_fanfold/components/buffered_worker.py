@@ -1,0 +1,81 @@
+"""`BufferedWorker`: a queue, and a worker that takes from it at its own pace."""
+
+from dataclasses import replace
+from typing import Unpack
+
+import pulumi
+import pulumi_aws as aws
+
+from pulumi_fanfold.components.base import Component
+from pulumi_fanfold.config.handler import HandlerLike, as_handler
+from pulumi_fanfold.config.settings import SettingKeywords
+from pulumi_fanfold.resources.async_functions import AsyncFunctions
+from pulumi_fanfold.resources.context import Context
+from pulumi_fanfold.resources.function import FunctionSpec
+from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer
+from pulumi_fanfold.triggers.base import Triggers
+from pulumi_fanfold.triggers.intake import Entrance
+from pulumi_fanfold.triggers.topic import fanout_access
+from pulumi_fanfold.wiring.patterns import check_jmespath
+from pulumi_fanfold.wiring.targets import To
+
+
+class BufferedWorker(Component):
+    """A queue and a batched worker, in which each item succeeds or fails alone.
+
+    By default an invocation takes up to 10 messages, and each message gets 30 seconds and 4
+    retries before it is dead-lettered.
+
+    Example:
+        mail = ff.BufferedWorker("mail", "app/mail.send", concurrency=5)
+
+    :param fifo: Keep each group's order. A dead letter unblocks its group. The default is False.
+    :param group_by: A JMESPath to the FIFO group. By default there is one group.
+    :param dedupe_by: A JMESPath to what makes two messages the same, within five minutes.
+        By default their ids do.
+    """
+
+    queue: "aws.sqs.Queue"
+
+    def __init__(
+        self,
+        name: str,
+        worker: HandlerLike,
+        fifo: bool = False,
+        group_by: str | None = None,
+        dedupe_by: str | None = None,
+        *,
+        to: To = None,
+        triggers: Triggers = (),
+        opts: pulumi.ResourceOptions | None = None,
+        **settings: Unpack[SettingKeywords],
+    ) -> None:
+        for option, expression in {"group_by": group_by, "dedupe_by": dedupe_by}.items():
+            if expression is not None:
+                check_jmespath(f"{name}: {option}", expression)
+                if not fifo:
+                    raise ValueError(f"{name}: {option} needs fifo=True.")
+        self._worker = as_handler(worker)
+        self._fifo, self._group_by, self._dedupe_by = bool(fifo), group_by, dedupe_by
+        super().__init__(
+            "BufferedWorker", name, to=to, triggers=triggers, opts=opts, settings=settings
+        )
+
+    def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:
+        settings = context.settings.for_handler("worker", self._worker, retries=QUEUE_RETRIES)
+        consumer = QueueConsumer(context, "worker", settings, fifo=self._fifo)
+        self.queue = consumer.queue
+        target = replace(consumer.target, joins=context.joins).having(
+            group_by=self._group_by, dedupe_by=self._dedupe_by, serial=settings["concurrency"] == 1
+        )
+        # A FIFO queue needs a group for each message, which only our own sender works out. So
+        # triggers reach it through an added queue, and not directly.
+        options, allowed = fanout_access([] if self._fifo else self._triggers)
+        peers = {"queue": target}
+        consumer.consume(
+            FunctionSpec(
+                "worker", "worker", settings, self._worker, context.to, peers, options, allowed
+            )
+        )
+        context.manifest.link_exits("worker")
+        return Entrance(target, "worker", None if self._fifo else consumer, is_fifo=self._fifo)

@@ -1,0 +1,181 @@
+"""`LoopingStateMachine`: one item or turn at a time, for as long as it takes."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Unpack
+
+import pulumi
+import pulumi_aws as aws
+from pulumi import Input
+
+from fanfold.contract import manifest
+from fanfold.contract.durations import Duration, seconds_between
+from fanfold.contract.limits import DAY, MAX_ITEMS, PAGE_ITEMS
+from fanfold.contract.names import RESERVED
+from pulumi_fanfold.components.base import Component
+from pulumi_fanfold.components.loop import machine
+from pulumi_fanfold.config.handler import HandlerLike, as_handler
+from pulumi_fanfold.config.settings import SettingKeywords
+from pulumi_fanfold.resources.async_functions import AsyncFunctions
+from pulumi_fanfold.resources.context import Context
+from pulumi_fanfold.resources.dead_letters import dead_letter_queue, redrive_to
+from pulumi_fanfold.resources.function import PUBLISH_SECONDS, FunctionSpec, create_function
+from pulumi_fanfold.resources.queue_consumer import time_for_items
+from pulumi_fanfold.resources.role import create_role
+from pulumi_fanfold.resources.table import create_table
+from pulumi_fanfold.triggers.base import Triggers
+from pulumi_fanfold.triggers.intake import Entrance
+from pulumi_fanfold.wiring.grants import allow
+from pulumi_fanfold.wiring.outputs import when_known
+from pulumi_fanfold.wiring.targets import To
+
+_UNTIL_STEPS = 1000
+_LONGEST_WAIT = 7 * DAY
+# A run reads its list and its first results until it ends, however slowly it goes.
+_KEEP_SECONDS = 400 * DAY
+
+
+class LoopingStateMachine(Component):
+    """Gives a list's items to `worker` in order or, with `until`, repeats it on one state.
+
+    Example:
+        ff.LoopingStateMachine("export", "app/export.poll", until={"Complete": True}, wait="1m")
+
+    :param load: Gives the list, or the first state. By default the payload is used as it is.
+    :param finish: Gets the outcome: a reduced event of the results, or the last state.
+        By default the outcome goes straight to `to`.
+    :param on_error: Gets `{"error", "cause", "input"}` when the loop is dead-lettered.
+    :param until: Fields and the values at which to stop. By default the loop walks a list.
+    :param wait: The pause between steps. The default is none.
+    :param items_per_step: Items, or turns, for each invocation of the worker. The default is 1.
+    :param max_steps: Where a loop is stopped. With `until` the default is 1,000 turns.
+    """
+
+    state_machine: "aws.sfn.StateMachine"
+
+    def __init__(
+        self,
+        name: str,
+        worker: HandlerLike,
+        load: HandlerLike | None = None,
+        finish: HandlerLike | None = None,
+        on_error: HandlerLike | None = None,
+        until: Mapping[str, Any] | None = None,
+        wait: Duration = 0,
+        items_per_step: int = 1,
+        max_steps: int | None = None,
+        *,
+        to: To = None,
+        triggers: Triggers = (),
+        opts: pulumi.ResourceOptions | None = None,
+        **settings: Unpack[SettingKeywords],
+    ) -> None:
+        _check(name, until, items_per_step, max_steps)
+        self._until, self._items_per_step = until, items_per_step
+        self._max_steps = max_steps or (_UNTIL_STEPS if until else None)
+        self._wait = seconds_between(f"{name}: wait", wait, 0, _LONGEST_WAIT)
+        self._worker, self._load = as_handler(worker), as_handler(load)
+        self._finish, self._on_error = as_handler(finish), as_handler(on_error)
+        super().__init__(
+            "LoopingStateMachine",
+            name,
+            to=to,
+            triggers=triggers,
+            opts=opts,
+            settings=settings,
+            keep=_KEEP_SECONDS,
+        )
+
+    def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:
+        table = create_table(context)
+        rows = allow(["dynamodb:PutItem", "dynamodb:Query"], table.arn)
+        machine_name = context.physical_name("machine")
+        machine_arn = context.place.arn("states", "stateMachine:", machine_name)
+        options = {"table": table.name, "keep": _KEEP_SECONDS, "until": self._until}
+        worker_dlq = dead_letter_queue(context, "worker")
+
+        settings = context.settings.for_helper("finish", self._finish)
+        spec = FunctionSpec("finish", "step", settings, self._finish, context.to)
+        ending = {"finish": async_functions.add(spec, context.joins)}
+        peers = {
+            "self": context.function_target("load"),
+            "worker_dlq": context.queue_target(worker_dlq),
+        }
+        if self._on_error:
+            settings = context.settings.for_helper("on_error", self._on_error)
+            spec = FunctionSpec("on_error", "step", settings, self._on_error)
+            peers["on_error"] = async_functions.add(spec, [])
+            context.manifest.link("worker", "on_error", "failure")
+
+        settings = context.settings.for_helper("load", self._load)
+        spec = FunctionSpec(
+            "load",
+            "loop_control",
+            settings,
+            self._load,
+            peers=peers | ending,
+            options={**options, "machine": machine_arn},
+            grants=[rows, allow("states:StartExecution", machine_arn)],
+            recursive=True,
+        )
+        timeout = settings["timeout"] + PUBLISH_SECONDS
+        target = async_functions.add(spec, context.joins, timeout=timeout)
+
+        settings = context.settings.for_handler("worker", self._worker)
+        turns = {
+            "wait": self._wait,
+            "items_per_step": self._items_per_step,
+            "max_steps": self._max_steps,
+            "hand_over_events": context.program.config.advanced.loop_hand_over_events,
+        }
+        spec = FunctionSpec(
+            "worker",
+            "loop_turn",
+            settings,
+            self._worker,
+            peers=ending,
+            options=options | turns,
+            grants=[rows],
+        )
+        timeout = time_for_items(settings, self._items_per_step)
+        create_function(context, spec, timeout=timeout, reserved=settings["concurrency"])
+        redrive_to(context, "worker", replace(target, joins=[]))
+
+        self.state_machine = _create_machine(context, machine_name, machine_arn)
+        context.manifest.loop = when_known(
+            manifest.Loop, self.state_machine.arn, self._items_per_step, self._until
+        )
+        context.manifest.link("load", "worker", "turns")
+        context.manifest.link("load", "finish")
+        context.manifest.link_exits("finish")
+        return Entrance(target, "load")
+
+
+def _create_machine(context: Context, name: Input[str], arn: Input[str]) -> "aws.sfn.StateMachine":
+    dlq = context.dead_letter_queues["worker"]
+    called = [context.functions["worker"].arn, context.functions["load"].arn]
+    allowed = [allow("lambda:InvokeFunction", called), allow("sqs:SendMessage", dlq.arn)]
+    role, policy = create_role(context, f"{RESERVED}machine", "states", allowed, source_arn=arn)
+    return context.add(
+        aws.sfn.StateMachine,
+        "machine",
+        name=name,
+        role_arn=role.arn,
+        definition=when_known(json.dumps, when_known(machine.definition, *called, dlq.url)),
+        tags=context.tags(),
+        after=[policy],
+    )
+
+
+def _check(name: str, until: Any, items_per_step: int, max_steps: int | None) -> None:
+    if until is not None and not (isinstance(until, Mapping) and until):
+        raise ValueError(
+            f'{name}: until is {until!r}; give a field and its value, such as {{"Complete": True}}.'
+        )
+    for option, given, most in (
+        ("items_per_step", items_per_step, PAGE_ITEMS),
+        ("max_steps", 1 if max_steps is None else max_steps, MAX_ITEMS),
+    ):
+        if type(given) is not int or not 1 <= given <= most:
+            raise ValueError(f"{name}: {option} is {given!r}, but must be 1 to {most:,}.")

@@ -1,0 +1,258 @@
+"""`Reducer`: gathers messages into groups, and emits one event for each group."""
+
+import json
+from dataclasses import replace
+from typing import Literal, Unpack
+
+import pulumi
+import pulumi_aws as aws
+from pulumi import Input
+
+from fanfold.contract import manifest
+from fanfold.contract.durations import Duration, seconds_between
+from fanfold.contract.limits import DAY, LAMBDA_MAX_TIMEOUT, SQS_RETENTION
+from fanfold.contract.storage import (
+    OPEN_INDEX,
+    PAGE_ROWS,
+    WAITING_ROWS,
+)
+from fanfold.contract.suggest import suggest
+from pulumi_fanfold.components.base import Component
+from pulumi_fanfold.components.reducer.strategies import All, Strategy, When
+from pulumi_fanfold.config.handler import Handler, HandlerLike, as_handler
+from pulumi_fanfold.config.settings import SettingKeywords, Settings
+from pulumi_fanfold.resources.async_functions import AsyncFunctions
+from pulumi_fanfold.resources.bucket import KEEP_SECONDS
+from pulumi_fanfold.resources.context import Context
+from pulumi_fanfold.resources.dead_letters import dead_letter_queue, redrive_to
+from pulumi_fanfold.resources.function import FunctionSpec, create_function
+from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer
+from pulumi_fanfold.resources.table import create_table
+from pulumi_fanfold.resources.timers import create_timers
+from pulumi_fanfold.triggers.base import Triggers
+from pulumi_fanfold.triggers.intake import Entrance
+from pulumi_fanfold.triggers.topic import fanout_access
+from pulumi_fanfold.wiring.grants import allow
+from pulumi_fanfold.wiring.joins import Join, Joins, closed_by, none_open
+from pulumi_fanfold.wiring.outputs import when_known
+from pulumi_fanfold.wiring.patterns import check_jmespath
+from pulumi_fanfold.wiring.targets import Target, To, as_target
+
+_LONGEST_DEADLINE = 365 * DAY
+_TABLE_ACTIONS = ("GetItem", "BatchGetItem", "Query", "Scan", "PutItem", "UpdateItem", "DeleteItem")
+_STREAM_ACTIONS = ("DescribeStream", "GetRecords", "GetShardIterator")
+# What one round of placing messages may take, beside a condition's own time.
+_ROUND_SECONDS = 30
+_LONGEST_CONDITION = 600
+
+
+class Reducer(Component):
+    """Joins messages, and sends one reduced event through `handler` to `to`.
+
+    Example:
+        ff.Reducer("digest", ff.Window("10m"), handler="app/mail.digest", group_by="customer")
+
+    :param strategy: `ff.All()`, `ff.Count(n)`, `ff.Window("10m")` or `ff.When(handler)`.
+    :param handler: Gets the reduced event. By default the event goes straight to `to`.
+    :param group_by: A JMESPath to the group's key. By default a chain is a group.
+    :param deadline: How long after its first message a group may stay open. The default is 48h.
+    :param on_deadline: "fail", the default, raises the alarm and leaves the group open; "partial"
+        closes it; "dismiss" only counts it.
+    :param late: For a message whose group has closed: "keep", the default, puts it in the
+        "unmatched" DLQ; "reopen", the default with `group_by`, starts the next group; "dismiss"
+        only counts it.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        strategy: Strategy,
+        handler: HandlerLike | None = None,
+        group_by: str | None = None,
+        deadline: Duration = "48h",
+        on_deadline: Literal["fail", "partial", "dismiss"] = "fail",
+        late: Literal["keep", "reopen", "dismiss"] | None = None,
+        *,
+        to: To = None,
+        triggers: Triggers = (),
+        opts: pulumi.ResourceOptions | None = None,
+        **settings: Unpack[SettingKeywords],
+    ) -> None:
+        late = late or ("reopen" if group_by else "keep")
+        _check(name, strategy, group_by, on_deadline, late)
+        seconds = seconds_between(f"{name}: deadline", deadline, 1, _LONGEST_DEADLINE)
+        self._options = {
+            **strategy.options,
+            "deadline": seconds,
+            "on_deadline": on_deadline,
+            "late": late,
+        }
+        window = self._options.get("window", 0) + self._options.get("jitter", 0)
+        self._open_for = max(seconds, window)
+        self._strategy, self._handler, self._group_by = strategy, as_handler(handler), group_by
+        keep = self._open_for + KEEP_SECONDS
+        super().__init__(
+            "Reducer", name, to=to, triggers=triggers, opts=opts, settings=settings, keep=keep
+        )
+
+    def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:
+        strategy, handler, options = self._strategy, self._handler, dict(self._options)
+        joins = _joins(context, strategy, options["deadline"], options["on_deadline"])
+        settings = (
+            context.settings.for_handler("handler", handler)
+            if handler
+            else context.settings.for_helper("handler", None)
+        )
+        spec = FunctionSpec("handler", "step", settings, handler, context.to)
+        peers = {"handler": async_functions.add(spec, context.joins)}
+
+        table = _table(context)
+        join_settings = context.settings.for_plumbing("join", retries=QUEUE_RETRIES, memory=512)
+        consumer = QueueConsumer(
+            context, "join", join_settings, timeout=LAMBDA_MAX_TIMEOUT, delayed="timers"
+        )
+        remote_target = replace(consumer.target, joins=joins)
+        target = replace(
+            remote_target, grant=remote_target.grant + allow("dynamodb:PutItem", table.arn)
+        ).having(
+            table=table.name, group_by=self._group_by, keep=self._open_for + SQS_RETENTION + DAY
+        )
+        peers |= {
+            "queue": target,
+            "unmatched": context.queue_target(dead_letter_queue(context, "unmatched")),
+        }
+        redrive_to(context, "unmatched", target)
+        round_seconds = _ROUND_SECONDS
+        if isinstance(strategy, When):
+            peers["condition"], condition = _condition(context, strategy)
+            redrive_to(context, "condition", target)
+            options["condition_retries"] = condition["retries"]
+            round_seconds += min(condition["timeout"], _LONGEST_CONDITION)
+
+        timer_options, timer_grants = create_timers(context, consumer)
+        fanout_options, fanout_grants = fanout_access(self._triggers)
+        consumer.consume(
+            FunctionSpec(
+                "join",
+                "join",
+                join_settings,
+                peers=peers,
+                options=options | timer_options | fanout_options,
+                grants=[
+                    allow([f"dynamodb:{action}" for action in _TABLE_ACTIONS], table.arn),
+                    allow([f"dynamodb:{action}" for action in _STREAM_ACTIONS], table.stream_arn),
+                    allow("dynamodb:ListStreams", "*"),  # IAM has no narrower form of it
+                    *timer_grants,
+                    *fanout_grants,
+                ],
+                recursive=True,
+                item_timeout=round_seconds,
+            )
+        )
+        _read_stream(context, table, PAGE_ROWS if isinstance(strategy, All) else WAITING_ROWS)
+        self._describe(context, table)
+        return Entrance(target, "join", consumer, remote_target=remote_target)
+
+    def _describe(self, context: Context, table: "aws.dynamodb.Table") -> None:
+        options = self._options
+        context.manifest.join = table.name.apply(
+            lambda name: manifest.Join(
+                "join",
+                name,
+                options["strategy"],
+                options.get("count"),
+                options.get("tolerate", 0),
+                closes_when_due="window" in options or options["on_deadline"] == "partial",
+            )
+        )
+        context.manifest.link("join", "handler", "group")
+        if "condition" in context.functions:
+            context.manifest.link("join", "condition", "question")
+        context.manifest.link_exits("handler")
+
+
+def _read_stream(context: Context, table: "aws.dynamodb.Table", prefix: str) -> None:
+    """Invoke the join function with each new row whose partition key starts with `prefix`."""
+    written = {"pk": {"S": [{"prefix": prefix}]}}
+    new_rows = {"eventName": ["INSERT"], "dynamodb": {"Keys": written}}
+    context.add(
+        aws.lambda_.EventSourceMapping,
+        "join",
+        "stream",
+        event_source_arn=table.stream_arn,
+        function_name=context.functions["join"].arn,
+        starting_position="TRIM_HORIZON",
+        batch_size=1000,
+        # Each invocation costs a request and a write, and with no window it gets few rows.
+        maximum_batching_window_in_seconds=1,
+        filter_criteria={"filters": [{"pattern": json.dumps(new_rows)}]},
+        # The rows outlive their records, so a redrive of this letter reads the table instead.
+        maximum_retry_attempts=10,
+        destination_config={
+            "on_failure": {"destination_arn": context.dead_letter_queues["join"].arn}
+        },
+        tags=context.tags(),
+        after=context.function_configs["join"],
+    )
+
+
+def _check(
+    name: str, strategy: Strategy, group_by: str | None, on_deadline: str, late: str
+) -> None:
+    if not isinstance(strategy, Strategy):
+        raise TypeError(
+            f"{name}: strategy must be ff.All(), ff.Count(n), ff.Window(duration) or "
+            f"ff.When(handler), not {strategy!r}."
+        )
+    for option, given, choices in (
+        ("on_deadline", on_deadline, ("fail", "partial", "dismiss")),
+        ("late", late, ("keep", "reopen", "dismiss")),
+    ):
+        if given not in choices:
+            raise ValueError(f"{name}: {option} is {given!r}. {suggest(str(given), choices)}")
+    if isinstance(strategy, All) and (group_by is not None or late == "reopen"):
+        raise ValueError(
+            f"{name}: ff.All groups by fan-out, and each fan-out closes once, so it takes neither "
+            'group_by nor late="reopen". Use Count, Window or When for those.'
+        )
+    if group_by is not None:
+        check_jmespath(f"{name}: group_by", group_by)
+
+
+def _joins(context: Context, strategy: Strategy, deadline: int, on_deadline: str) -> Input[Joins]:
+    if not isinstance(strategy, All):
+        what = f"its {type(strategy).__name__}"
+        return when_known(lambda joins: none_open(context.name, what, joins), context.joins)
+    this = Join(
+        name=context.name,
+        stack=f"{pulumi.get_project()}/{pulumi.get_stack()}",
+        tolerant=strategy.is_tolerant,
+        deadline=deadline,
+        partial=on_deadline == "partial",
+    )
+    return when_known(lambda outer: closed_by(this, outer), context.joins)
+
+
+def _table(context: Context) -> "aws.dynamodb.Table":
+    key = [{"attribute_name": OPEN_INDEX, "key_type": "HASH"}]
+    return create_table(
+        context,
+        OPEN_INDEX,
+        stream_enabled=True,
+        stream_view_type="NEW_IMAGE",
+        global_secondary_indexes=[
+            {"name": OPEN_INDEX, "key_schemas": key, "projection_type": "KEYS_ONLY"}
+        ],
+    )
+
+
+def _condition(context: Context, strategy: When) -> tuple[Target, Settings]:
+    given = strategy.condition
+    if not isinstance(given, Handler):
+        # Its timeout is not ours to know.
+        settings = context.settings.own | {"timeout": _LONGEST_CONDITION}
+        return as_target(context.name, given), settings
+    settings = context.settings.for_helper("condition", given)
+    spec = FunctionSpec("condition", "condition", settings, given, recursive=True)
+    create_function(context, spec, timeout=settings["timeout"], reserved=settings["concurrency"])
+    return context.function_target("condition"), settings

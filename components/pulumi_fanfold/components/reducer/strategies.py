@@ -1,0 +1,81 @@
+"""When a reducer's group closes."""
+
+import re
+from typing import Any
+
+import pulumi_aws as aws
+
+from fanfold.contract.durations import Duration, seconds_between
+from fanfold.contract.limits import MAX_ITEMS
+from pulumi_fanfold.config.handler import HandlerLike, as_handler
+
+_LONGEST_WINDOW = 48 * 3600
+
+
+class Strategy:
+    options: dict[str, Any]
+
+
+class All(Strategy):
+    """Every item of the innermost fan-out has arrived, or been dropped.
+
+    Example:
+        ff.Reducer("summary", ff.All(tolerate="1%"), handler="app/rows.report")
+
+    :param tolerate: How many may be dead-lettered instead: a count, or a share such as "5%".
+        The default is none.
+    """
+
+    def __init__(self, tolerate: int | str = 0) -> None:
+        share = isinstance(tolerate, str) and re.fullmatch(r"(\d+(\.\d+)?)%", tolerate)
+        amount = float(share[1]) if share else tolerate if type(tolerate) is int else -1
+        if amount < 0 or (share and amount > 100):
+            raise ValueError(f'ff.All: tolerate is {tolerate!r}; give a count, or "0%" to "100%".')
+        self.is_tolerant = amount > 0
+        self.options = {"strategy": "all", "tolerate": tolerate}
+
+
+class Count(Strategy):
+    """`n` distinct messages have arrived. The group holds exactly `n`.
+
+    Example:
+        ff.Reducer("approvals", ff.Count(2), group_by="order", handler="app/orders.release")
+    """
+
+    def __init__(self, n: int) -> None:
+        if type(n) is not int or not 1 <= n <= MAX_ITEMS:
+            raise ValueError(f"ff.Count: n is {n!r}, but must be 1 to {MAX_ITEMS:,}.")
+        self.options = {"strategy": "count", "count": n}
+
+
+class Window(Strategy):
+    """`duration` has passed since the group's first message, plus a random share of `jitter`.
+
+    By default there is no jitter.
+
+    Example:
+        ff.Reducer("digest", ff.Window("10m", jitter="1m"), group_by="customer")
+    """
+
+    def __init__(self, duration: Duration, jitter: Duration = 0) -> None:
+        self.options = {
+            "strategy": "window",
+            "window": seconds_between("ff.Window: duration", duration, 1, _LONGEST_WINDOW),
+            "jitter": seconds_between("ff.Window: jitter", jitter, 0, _LONGEST_WINDOW),
+        }
+
+
+class When(Strategy):
+    """`handler(event, stored)` returns true. `stored` holds the group's earlier payloads.
+
+    A Lambda function is called with `{"event": …, "stored": […]}`.
+
+    Example:
+        ff.Reducer("cart", ff.When("app/carts.is_complete"), group_by="cart")
+    """
+
+    def __init__(self, handler: "HandlerLike | aws.lambda_.Function") -> None:
+        self.condition = (
+            handler if isinstance(handler, aws.lambda_.Function) else as_handler(handler)
+        )
+        self.options = {"strategy": "when"}

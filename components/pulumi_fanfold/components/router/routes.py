@@ -1,0 +1,161 @@
+"""`ff.Route`, its checks, and the rule and targets that it becomes."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pulumi_aws as aws
+from pulumi import Input
+
+from fanfold.contract.codec import digest
+from fanfold.contract.names import RESERVED
+from pulumi_fanfold.resources.async_functions import AsyncFunctions
+from pulumi_fanfold.resources.context import Context
+from pulumi_fanfold.resources.dead_letters import dead_letter_queue
+from pulumi_fanfold.resources.function import FunctionSpec
+from pulumi_fanfold.resources.queue_policy import admit
+from pulumi_fanfold.resources.role import create_role
+from pulumi_fanfold.resources.rule import DELIVERY_RETRIES, create_rule
+from pulumi_fanfold.wiring import grants
+from pulumi_fanfold.wiring.joins import none_open
+from pulumi_fanfold.wiring.outputs import after_checks, when_known
+from pulumi_fanfold.wiring.patterns import Pattern, event_pattern
+from pulumi_fanfold.wiring.targets import Target, To, as_targets
+
+_RULE_TARGETS = 5
+_JSON_PATH = re.compile(r"(?=.{1,256}$)\$(\.[\w:/-]+|\[\d+\])*")
+
+
+@dataclass(frozen=True)
+class Route:
+    """Sends the `detail` of each event that matches `pattern` to `to`.
+
+    Example:
+        ff.Route({"detail-type": ["OrderPlaced"]}, to=billing, transform={"order": "$.detail.id"})
+
+    :param transform: Send an object of these fields instead, each a JSONPath into the event.
+        By default the `detail` is sent as it is.
+    """
+
+    pattern: Pattern
+    to: To
+    transform: Mapping[str, str] | None = None
+
+
+class CheckedRoute:
+    def __init__(self, subject: str, route: Route) -> None:
+        if not isinstance(route, Route):
+            raise TypeError(f"{subject} must be ff.Route(pattern, to=…).")
+        pattern = event_pattern(f"{subject}: pattern", route.pattern)
+        self.transform = {
+            field: _as_jmespath(f"{subject}: transform[{field!r}]", path)
+            for field, path in (route.transform or {}).items()
+        }
+        self.targets = as_targets(subject, route.to)
+        if self.transform and any(t.kind == "bus" and not t.is_ours for t in self.targets):
+            raise ValueError(f"{subject}: a route passes whole events to a bus, with no transform.")
+        # Only our sender knows how a component is entered. And EventBridge's own transformer
+        # does not escape what it extracts, so a quote in an event could rewrite the payload.
+        self.by_function = [t for t in self.targets if t.is_ours or self.transform]
+        self.direct = [t for t in self.targets if not (t.is_ours or self.transform)]
+        if not 0 < len(self.direct) + bool(self.by_function) <= _RULE_TARGETS:
+            raise ValueError(
+                f"{subject}: a route takes 1 to {_RULE_TARGETS} targets, with all of its "
+                "components counting as one. For more, add a route with the same pattern."
+            )
+        self.pattern = after_checks(
+            pattern,
+            [when_known(none_open, subject, "a route", t.joins) for t in self.targets],
+            [_check_deliverable(subject, target) for target in self.direct],
+        )
+
+
+def _as_jmespath(subject: str, path: object) -> str:
+    if not (isinstance(path, str) and _JSON_PATH.fullmatch(path)):
+        raise ValueError(
+            f"{subject} is {path!r}, but must be a JSONPath of names and indexes, "
+            'such as "$.detail.items[0].id".'
+        )
+    return re.sub(r"\.([^.\[]+)", r'."\1"', path).replace("$", "@", 1)
+
+
+def create_route(
+    context: Context,
+    async_functions: AsyncFunctions,
+    key: str,
+    route: CheckedRoute,
+    bus: Input[str],
+) -> None:
+    targets = {f"{t.kind}-{digest(t.name)[:8]}": t for t in route.direct}
+    if len(targets) < len(route.direct):
+        raise ValueError(
+            f"{context.name}.{key}: two targets have one name; give each its own route."
+        )
+    if route.by_function:
+        settings, options = context.settings.for_helper(key, None), {"transform": route.transform}
+        described = {"invoked_with": "event", "transform": route.transform}
+        spec = FunctionSpec(
+            key, "step", settings, to=route.by_function, options=options, described_as=described
+        )
+        targets["function"] = async_functions.add(spec, [])
+    dlq = context.dead_letter_queues.get(key) or dead_letter_queue(context, key)
+    rule = create_rule(context, key, route.pattern, bus)
+    admit(context, (key, "dlq"), dlq, [("events", rule.arn)])
+    # A role, because a policy on someone else's queue would replace theirs.
+    allowed = [target.grant for target in targets.values()]
+    role, _ = create_role(context, f"{RESERVED}rule-{key}", "events", allowed, source_arn=rule.arn)
+    ready = list(context.children.all)
+    for label, target in targets.items():
+        # Only a bus can be in another region.
+        nearby = context.place.check_nearby(
+            f"{key}'s target", None if target.kind == "bus" else target.arn
+        )
+        one_group = when_known(
+            lambda arn: {"message_group_id": "fanfold"} if arn.endswith(".fifo") else None,
+            target.arn,
+        )
+        context.add(
+            aws.cloudwatch.EventTarget,
+            key,
+            label,
+            rule=rule.name,
+            event_bus_name=bus,
+            arn=after_checks(target.arn, nearby),
+            role_arn=role.arn,
+            sqs_target=one_group if target.kind == "queue" else None,
+            # EventBridge refuses a retry policy for a bus.
+            retry_policy=None if target.kind == "bus" else DELIVERY_RETRIES,
+            dead_letter_config={"arn": dlq.arn},
+            input_path=None if target.is_ours or target.kind == "bus" else "$.detail",
+            after=ready,
+        )
+    for target in route.targets:
+        context.manifest.link(key, target)
+
+
+def _check_deliverable(subject: str, target: Target) -> Any:
+    resource = target.resource
+    if not isinstance(resource, aws.sqs.Queue | aws.sns.Topic):
+        return None
+
+    def check_key(key: str | None) -> None:
+        if grants.is_aws_managed(key):
+            raise ValueError(
+                f"{subject}: {target.name} is encrypted with {key}, which EventBridge may not "
+                "use. Use a KMS key of your own or, for a queue, sqs_managed_sse_enabled=True."
+            )
+
+    def check_fifo(fifo: bool | None, by_content: bool | None) -> None:
+        if fifo and not (target.kind == "queue" and by_content):
+            raise ValueError(
+                f"{subject}: of FIFO targets, EventBridge delivers only to a queue with "
+                f"content_based_deduplication, which {target.name} is not. "
+                "Route to ff.BufferedWorker(fifo=True) instead."
+            )
+
+    fifo = resource.fifo_queue if isinstance(resource, aws.sqs.Queue) else resource.fifo_topic
+    return [
+        when_known(check_key, resource.kms_master_key_id),
+        when_known(check_fifo, fifo, resource.content_based_deduplication),
+    ]

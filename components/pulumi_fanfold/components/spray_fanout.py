@@ -1,0 +1,163 @@
+"""`SprayFanout`: a list, whose items are handled in parallel."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+import pulumi
+import pulumi_aws as aws
+from pulumi import Input
+
+from pulumi_fanfold.components.base import Component
+from pulumi_fanfold.config.handler import Handler, HandlerLike, as_handler
+from pulumi_fanfold.config.settings import SettingKeywords
+from pulumi_fanfold.resources.async_functions import AsyncFunctions
+from pulumi_fanfold.resources.context import Context
+from pulumi_fanfold.resources.function import PUBLISH_SECONDS, FunctionSpec
+from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer
+from pulumi_fanfold.resources.queue_policy import admit
+from pulumi_fanfold.triggers.base import Triggers
+from pulumi_fanfold.triggers.intake import Entrance
+from pulumi_fanfold.triggers.topic import mark_as_fanout
+from pulumi_fanfold.wiring.joins import outer_joins
+from pulumi_fanfold.wiring.outputs import json_text, when_known
+from pulumi_fanfold.wiring.patterns import check_jmespath
+from pulumi_fanfold.wiring.targets import To, own_target
+
+_MAX_ATTRIBUTES = 10
+
+
+class SprayFanout(Component):
+    """Gives each item of a list to `worker`, in parallel.
+
+    By default the items wait in a queue, and each gets 30 seconds and 4 retries.
+
+    Example:
+        total = ff.Reducer("total", ff.All(), handler="app/rows.total")
+        ff.SprayFanout("rows", load="app/rows.load", worker="app/rows.price", to=total)
+
+    :param load: Returns or yields the items. By default the payload must be the list.
+    :param worker: Handles one item. By default the items go straight to `to`.
+    :param buffer: Whether a queue stands between the topic and the worker. The default is True.
+    :param attributes: SNS attributes for other subscribers, each a JMESPath into the item.
+    """
+
+    topic: "aws.sns.Topic"
+
+    def __init__(
+        self,
+        name: str,
+        load: HandlerLike | None = None,
+        worker: HandlerLike | None = None,
+        buffer: bool = True,
+        attributes: Mapping[str, str] | None = None,
+        *,
+        to: To = None,
+        triggers: Triggers = (),
+        opts: pulumi.ResourceOptions | None = None,
+        **settings: Unpack[SettingKeywords],
+    ) -> None:
+        self._load, self._worker = as_handler(load), as_handler(worker)
+        self._buffer, self._attributes = buffer, dict(attributes or {})
+        _check_attributes(name, self._attributes)
+        super().__init__(
+            "SprayFanout", name, to=to, triggers=triggers, opts=opts, settings=settings
+        )
+
+    def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:
+        self.topic = context.add(aws.sns.Topic, "topic", tags=context.tags())
+        mark_as_fanout(self.topic, context.bucket)
+        topic = own_target(context.name, "topic", self.topic.arn, context.bucket)
+        settings = context.settings.for_helper("load", self._load)
+        load = FunctionSpec(
+            "load",
+            "split",
+            settings,
+            self._load,
+            to=context.to,
+            peers={"self": context.function_target("load"), "topic": topic},
+            options={"attributes": self._attributes},
+            recursive=True,
+        )
+        joins = when_known(outer_joins, context.joins)
+        target = async_functions.add(load, joins, timeout=settings["timeout"] + PUBLISH_SECONDS)
+        if self._buffer:
+            self._subscribe_queue(context, self._worker)
+        else:
+            self._subscribe_function(context, async_functions, self._worker)
+        context.manifest.link("load", "worker", "items")
+        context.manifest.link_exits("worker")
+        return Entrance(target, "load")
+
+    def _subscribe_queue(self, context: Context, worker: Handler | None) -> None:
+        settings = context.settings.for_handler("worker", worker, retries=QUEUE_RETRIES)
+        consumer = QueueConsumer(context, "worker", settings, timeout=None if worker else 300)
+        spec = FunctionSpec(
+            "worker", "worker", settings, worker, context.to, item_timeout=None if worker else 0
+        )
+        consumer.consume(spec)
+        policies = consumer.admit([("sns", self.topic.arn)])
+        self._subscribe(context, "sqs", consumer.queue.arn, policies, raw_message_delivery=True)
+
+    def _subscribe_function(
+        self, context: Context, async_functions: AsyncFunctions, worker: Handler | None
+    ) -> None:
+        settings = context.settings.for_handler("worker", worker)
+        spec = FunctionSpec(
+            "worker",
+            "step",
+            settings,
+            worker,
+            context.to,
+            options={"subscribed": True},
+            described_as={"invoked_with": "notification"},
+        )
+        async_functions.add(spec, context.joins)
+        context.add(
+            aws.lambda_.Permission,
+            "worker",
+            action="lambda:InvokeFunction",
+            function=self.functions["worker"].name,
+            principal="sns.amazonaws.com",
+            source_arn=self.topic.arn,
+            after=context.function_configs["worker"],
+        )
+        admit(
+            context, ("worker", "dlq"), self.dead_letter_queues["worker"], [("sns", self.topic.arn)]
+        )
+        self._subscribe(context, "lambda", self.functions["worker"].arn, list(context.children.all))
+
+    def _subscribe(
+        self,
+        context: Context,
+        protocol: str,
+        endpoint: Input[str],
+        after: Sequence[pulumi.Resource],
+        **inputs: Any,
+    ) -> None:
+        redrive = {"deadLetterTargetArn": self.dead_letter_queues["worker"].arn}
+        context.add(
+            aws.sns.TopicSubscription,
+            "worker",
+            topic=self.topic.arn,
+            protocol=protocol,
+            endpoint=endpoint,
+            redrive_policy=json_text(redrive),
+            **inputs,
+            after=after,
+        )
+
+
+def _check_attributes(component: str, attributes: Mapping[str, str]) -> None:
+    if len(attributes) > _MAX_ATTRIBUTES:
+        raise ValueError(
+            f"{component}: it has {len(attributes)} attributes, and SNS delivers {_MAX_ATTRIBUTES}."
+        )
+    for name, expression in attributes.items():
+        legal = re.fullmatch(r"(?!aws\.|amazon\.)[\w-]+(\.[\w-]+)*", name, re.ASCII | re.IGNORECASE)
+        if not legal or len(name) > 256:
+            raise ValueError(
+                f"{component}: the attribute name {name!r} may hold only letters, digits, _, - "
+                "and single dots, and not start with AWS. or Amazon."
+            )
+        check_jmespath(f"{component}: attributes[{name!r}]", expression)

@@ -1,0 +1,62 @@
+"""Works out each function's settings from keywords and stack config."""
+
+from collections.abc import Collection
+from typing import Any, Unpack, cast
+
+from pulumi_fanfold.config.handler import Handler
+from pulumi_fanfold.config.settings import BUILT_IN, RULES, Settings
+from pulumi_fanfold.config.stack import StackConfig
+
+_ABOUT_WORK = [name for name, rule in RULES.items() if rule.about_work]
+
+
+class ComponentSettings:
+    """The settings of one component, and of each of its functions by key."""
+
+    def __init__(self, component: str, keywords: Settings, config: StackConfig) -> None:
+        self._component, self._keywords, self._config = component, keywords, config
+        self.own = self.for_handler("")
+
+    def for_handler(
+        self,
+        key: str,
+        handler: Handler | None = None,
+        *,
+        not_inherited: Collection[str] = (),
+        **built_in: Unpack[Settings],
+    ) -> Settings:
+        """For a function that does the component's work. `built_in` replaces those defaults."""
+
+        def inherited(layer: Settings) -> Settings:
+            return cast(Settings, {k: v for k, v in layer.items() if k not in not_inherited})
+
+        overrides = self._config.overrides
+        return _merged(
+            BUILT_IN,
+            built_in,
+            inherited(self._config.defaults),
+            inherited(self._keywords),
+            handler.settings if handler else {},
+            inherited(overrides.get(self._component, {})),
+            overrides.get(f"{self._component}.{key}", {}),
+        )
+
+    def for_plumbing(self, key: str, **built_in: Unpack[Settings]) -> Settings:
+        """For a function that runs none of the user's code."""
+        # It holds the same payloads as the user's functions, so its memory grows with theirs.
+        built_in["memory"] = max(built_in.get("memory", BUILT_IN["memory"]), self.own["memory"])
+        return self.for_handler(key, not_inherited=[*_ABOUT_WORK, "memory"], **built_in)
+
+    def for_helper(self, key: str, handler: Handler | None) -> Settings:
+        """For a function beside the worker, such as `load`, which may have no handler."""
+        if handler:
+            return self.for_handler(key, handler, not_inherited=["concurrency"])
+        return self.for_plumbing(key, timeout=300, retries=self.own["retries"])
+
+
+def _merged(*weakest_first: Settings) -> Settings:
+    """Tags add up. For every other setting, the strongest layer that gives it wins."""
+    merged: dict[str, Any] = {"tags": {}}
+    for layer in weakest_first:
+        merged |= {**layer, "tags": {**merged["tags"], **layer.get("tags", {})}}
+    return cast(Settings, merged)

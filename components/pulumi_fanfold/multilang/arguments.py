@@ -1,0 +1,166 @@
+"""The components' arguments, in the types that a Pulumi schema can hold: no unions.
+
+A duration is text, such as "90s". The names of these types appear in the generated SDKs.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Required, TypedDict, get_type_hints
+
+import pulumi_aws as aws
+from pulumi import Input
+
+from pulumi_fanfold.config.settings import SettingsOf, Size, Time
+
+
+class Vpc(TypedDict):
+    subnet_ids: Input[list[Input[str]]]
+    security_group_ids: Input[list[Input[str]]]
+
+
+def _setting_types() -> dict[str, Any]:
+    """The settings, each with its declared type unless a schema cannot hold that type."""
+    plain = {Time: str, Time | None: str, Size: int}
+    declared = {name: plain.get(hint, hint) for name, hint in get_type_hints(SettingsOf).items()}
+    return declared | {"layers": list[Input[str]], "vpc": Vpc, "permissions_boundary": Input[str]}
+
+
+if TYPE_CHECKING:
+
+    class _Settings(TypedDict): ...
+
+else:
+    _Settings = TypedDict("_Settings", _setting_types(), total=False)
+
+
+class Grant(TypedDict, total=False):
+    """Give one of: read, write, send, or actions with resources."""
+
+    read: Any
+    """A bucket, table, queue, topic, bus or secret."""
+    write: Any
+    """A bucket, table, queue, topic, bus, secret or function."""
+    send: Input[str]
+    """A component's ref, for `fanfold.send`."""
+    actions: list[str]
+    resources: list[Input[str]]
+    condition: Any
+
+
+class Handler(_Settings, total=False):
+    """A Python function, with what it needs."""
+
+    path: Required[str]
+    """The path "app/feeds.fetch" bundles the folder app, and calls fetch in feeds.py."""
+    env: Mapping[str, Input[str]]
+    grants: list[Grant]
+    role: Input[str]
+    """The ARN of a role to use instead of a new one."""
+
+
+class Step(Handler):
+    """A step or a branch. They come in a list, since a map loses its order on the way here."""
+
+    name: str
+
+
+class Target(TypedDict, total=False):
+    """Where results go. Give one field."""
+
+    ref: Input[str]
+    """A component's ref, from this stack or another."""
+    queue: aws.sqs.Queue
+    topic: aws.sns.Topic
+    bus: aws.cloudwatch.EventBus
+    function: aws.lambda_.Function
+    arn: str
+    """Of a queue, topic, bus or function that this program does not declare."""
+
+
+class Trigger(TypedDict, total=False):
+    """What starts a component. Give one of schedule, topic, queue, bucket and pattern."""
+
+    name: str
+    schedule: str
+    payload: Any
+    timezone: str
+    topic: aws.sns.Topic
+    filter: Any
+    filter_on: str
+    queue: aws.sqs.Queue
+    bucket: aws.s3.Bucket
+    prefix: str
+    suffix: str
+    pattern: Any
+    bus: Input[str]
+    """The name or ARN of the bus that pattern listens on."""
+
+
+class Strategy(TypedDict, total=False):
+    """When a group closes. Give one of all, count, window and when."""
+
+    all: bool
+    tolerate: str
+    """A count, such as "3", or a share, such as "5%"."""
+    count: int
+    window: str
+    jitter: str
+    when: Handler
+
+
+class Route(TypedDict, total=False):
+    pattern: Required[Any]
+    to: Required[list[Target]]
+    transform: Mapping[str, str]
+
+
+class _Component(_Settings, total=False):
+    to: list[Target]
+    triggers: list[Trigger]
+
+
+class ComposablePipelineArgs(_Component):
+    steps: list[Step]
+
+
+class SprayFanoutArgs(_Component, total=False):
+    load: Handler
+    worker: Handler
+    buffer: bool
+    attributes: Mapping[str, str]
+
+
+class ParallelArgs(_Component):
+    branches: list[Step]
+
+
+class LoopingStateMachineArgs(_Component, total=False):
+    worker: Required[Handler]
+    load: Handler
+    finish: Handler
+    on_error: Handler
+    until: Any
+    wait: str
+    items_per_step: int
+    max_steps: int
+
+
+class ReducerArgs(_Component, total=False):
+    strategy: Required[Strategy]
+    handler: Handler
+    group_by: str
+    deadline: str
+    on_deadline: str
+    late: str
+
+
+class BufferedWorkerArgs(_Component, total=False):
+    worker: Required[Handler]
+    fifo: bool
+    group_by: str
+    dedupe_by: str
+
+
+class EventRouterArgs(_Component, total=False):
+    routes: Required[Mapping[str, Route]]
+    bus: Input[str]
+    senders: list[str]

@@ -1,0 +1,107 @@
+"""Turns plain arguments into those of the Python components."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pulumi_aws as aws
+
+import pulumi_fanfold as ff
+from pulumi_fanfold.triggers.topic import mark_as_fanout
+
+Fields = dict[str, Any]
+# A topic reaches each component as a new object, so a fan-out's is known by its name.
+FANOUT_BUCKETS_BY_TOPIC: dict[str, aws.s3.Bucket] = {}
+
+
+def keywords(component: str, args: Mapping[str, Any]) -> Fields:
+    try:
+        return _converted(_normal(args))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{component}: {error}") from None
+
+
+def _normal(value: Any) -> Any:
+    """Every number arrives as a float, and a map in any order, which would show as a change."""
+    if isinstance(value, Mapping):
+        return {key: _normal(value[key]) for key in sorted(value)}
+    if isinstance(value, list):
+        return [_normal(each) for each in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _converted(fields: Fields) -> Fields:
+    converters: dict[str, Callable[[Any], Any]] = {
+        **dict.fromkeys(("load", "worker", "finish", "on_error", "handler"), _handler),
+        **dict.fromkeys(("steps", "branches"), _steps),
+        "to": lambda targets: [_target(each) for each in targets] or None,
+        "triggers": lambda triggers: [_trigger(each) for each in triggers],
+        "grants": lambda grants: [_grant(each) for each in grants],
+        "routes": lambda routes: {key: ff.Route(**_converted(routes[key])) for key in routes},
+        "strategy": _strategy,
+    }
+    return {key: converters[key](v) if key in converters else v for key, v in fields.items()}
+
+
+def _one_of(what: str, fields: Fields, makers: Mapping[str, Callable[..., Any]]) -> Any:
+    """Call the maker that `fields` names, with that field's value and the other fields."""
+    named = [key for key in makers if fields.get(key, False) is not False]
+    if len(named) != 1:
+        raise ValueError(f"{what} needs exactly one of {', '.join(makers)}; it has {named}.")
+    return makers[named[0]](
+        fields[named[0]], **{k: v for k, v in fields.items() if k not in makers}
+    )
+
+
+def _handler(fields: Fields) -> ff.Handler:
+    return ff.Handler(**_converted(fields))
+
+
+def _steps(given: list[Fields]) -> dict[str, ff.Handler]:
+    steps = {}
+    for fields in given:
+        if (name := fields.pop("name")) in steps:
+            raise ValueError(f"two steps or branches are named {name!r}.")
+        steps[name] = _handler(fields)
+    return steps
+
+
+def _grant(fields: Fields) -> Any:
+    makers: dict[str, Callable[..., Any]] = {
+        "read": ff.read,
+        "write": ff.write,
+        "send": lambda ref: ff.write(ff.Remote(ref)),
+        "actions": ff.allow,
+    }
+    return _one_of("a grant", fields, makers)
+
+
+def _target(fields: Fields) -> Any:
+    as_is = dict.fromkeys(("queue", "topic", "bus", "function", "arn"), lambda given: given)
+    return _one_of("a target", fields, {"ref": ff.Remote, **as_is})
+
+
+def _topic(topic: aws.sns.Topic, **options: Any) -> ff.Topic:
+    if bucket := FANOUT_BUCKETS_BY_TOPIC.get(topic.pulumi_resource_name):
+        mark_as_fanout(topic, bucket)
+    return ff.Topic(topic, **options)
+
+
+def _trigger(fields: Fields) -> Any:
+    makers: dict[str, Callable[..., Any]] = {
+        "schedule": ff.Schedule,
+        "topic": _topic,
+        "queue": ff.Queue,
+        "bucket": ff.Bucket,
+        "pattern": ff.Events,
+    }
+    return _one_of("a trigger", fields, makers)
+
+
+def _strategy(fields: Fields) -> Any:
+    makers: dict[str, Callable[..., Any]] = {
+        "all": lambda _, tolerate="0": ff.All(int(tolerate) if tolerate.isdecimal() else tolerate),
+        "count": ff.Count,
+        "window": ff.Window,
+        "when": lambda handler: ff.When(_handler(handler)),
+    }
+    return _one_of("strategy", fields, makers)

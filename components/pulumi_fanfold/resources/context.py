@@ -1,0 +1,73 @@
+"""What everything that declares a resource needs to know about its component."""
+
+from collections.abc import Sequence
+
+import pulumi
+import pulumi_aws as aws
+from pulumi import Input, Output
+
+from fanfold.contract.names import child_name, function_name, slug
+from pulumi_fanfold.config.inheritance import ComponentSettings
+from pulumi_fanfold.config.settings import Settings
+from pulumi_fanfold.program import Program
+from pulumi_fanfold.resources.children import Children
+from pulumi_fanfold.resources.manifest import ManifestBuilder
+from pulumi_fanfold.resources.place import Place
+from pulumi_fanfold.wiring.targets import Target, merged_joins, own_target
+
+
+class Context:
+    """One component, while it is being declared.
+
+    A function's key, such as "load" or a step's name, names it and everything that belongs to it.
+    """
+
+    def __init__(
+        self,
+        children: Children,
+        name: str,
+        program: Program,
+        settings: ComponentSettings,
+        to: Sequence[Target],
+    ) -> None:
+        self.children, self.name, self.program, self.settings = children, name, program, settings
+        self.add = children.add
+        self.to = to
+        self.joins = merged_joins(name, to)
+        """The `All`s that wait for what this component sends on."""
+        self.place = Place(children.parent, name, program)
+        self.manifest = ManifestBuilder(name, to)
+        self.bucket = self.add(aws.s3.Bucket, "bucket", force_destroy=True, tags=self.tags())
+        self.functions: dict[str, aws.lambda_.Function] = {}
+        self.function_configs: dict[str, list[pulumi.Resource]] = {}
+        """What configures each function. Nothing may invoke the function before these exist."""
+        self.queues: dict[str, aws.sqs.Queue] = {}
+        self.dead_letter_queues: dict[str, aws.sqs.Queue] = {}
+        self.triggers_enabled = settings.own["triggers_enabled"]
+        self._function_targets: dict[str, Target] = {}
+
+    def tags(self, settings: Settings | None = None, /, **more: str) -> dict[str, Input[str]]:
+        ours = {"component": slug(self.name, 256), **more}
+        theirs = (settings or self.settings.own)["tags"]
+        return {**theirs, **{f"fanfold:{key}": value for key, value in ours.items()}}
+
+    def physical_name(self, key: str) -> Output[str]:
+        """Known before the function exists, so that steps can name each other."""
+        return self.bucket.bucket.apply(lambda bucket: function_name(self.name, bucket, key))
+
+    def function_target(self, key: str) -> Target:
+        if key not in self._function_targets:
+            arn = self.place.arn("lambda", "function:", self.physical_name(key))
+            self._function_targets[key] = own_target(self.name, "function", arn, self.bucket)
+        return self._function_targets[key]
+
+    def queue_target(self, queue: "aws.sqs.Queue") -> Target:
+        return own_target(self.name, "queue", queue.arn, self.bucket, url=queue.url)
+
+    def stack_wide(self, name: str) -> tuple[str, pulumi.ResourceOptions]:
+        """The name and options of a resource that the components of one provider share."""
+        if self.program.is_hosted:
+            return child_name(self.name, name), self.children.options()
+        provider = self.place.provider
+        suffix = [provider.pulumi_resource_name] if provider else []
+        return child_name(f"fanfold-{name}", *suffix), pulumi.ResourceOptions(provider=provider)

@@ -1,0 +1,67 @@
+"""Collects what a component says about itself, and builds its manifest from that."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pulumi import Input
+
+from fanfold.contract import manifest, wiring
+from pulumi_fanfold.wiring.outputs import when_known
+from pulumi_fanfold.wiring.targets import Target
+
+
+class ManifestBuilder:
+    """Functions, queues, alarms and triggers record themselves. A component states its links."""
+
+    def __init__(self, name: str, to: Sequence[Target]) -> None:
+        self._name, self._to = name, to
+        self._links: list[Input[manifest.Link]] = []
+        self.functions: dict[str, Input[manifest.Function]] = {}
+        self.queues: dict[str, Input[manifest.Queue]] = {}
+        self.dead_letter_queues: dict[str, Input[manifest.Queue]] = {}
+        self.homes: dict[str, Target] = {}
+        self.triggers: list[manifest.Trigger] = []
+        self.alarms = 0
+        self.steps: Sequence[str] = ()
+        self.join: Input[manifest.Join] | None = None
+        self.loop: Input[manifest.Loop] | None = None
+
+    def link(self, source: str, to: str | Target, count: manifest.Count = "one") -> None:
+        """Say that `source` passes messages to another function's key, or out to a target."""
+        end = to if isinstance(to, str) else when_known(_exit, to.name, to.wired)
+        self._links.append(when_known(manifest.Link, source, end, count))
+
+    def link_exits(self, source: str) -> None:
+        """Say that the results of `source` go to the component's `to=`."""
+        for target in self._to:
+            self.link(source, target)
+
+    def to_json(self, kind: str, bucket: Input[str], entrance: Target, start: str) -> Input[str]:
+        def build(entry: Mapping[str, Any], homes: Mapping[str, Any], rest: Any) -> str:
+            return manifest.Manifest(
+                entry=wiring.Target(**entry),
+                homes={key: wiring.Target(**home) for key, home in homes.items()},
+                **rest,
+            ).to_json()
+
+        rest = {
+            "name": self._name,
+            "kind": kind,
+            "bucket": bucket,
+            "start": start,
+            "functions": self.functions,
+            "links": self._links,
+            "triggers": self.triggers,
+            "queues": self.queues,
+            "dead_letter_queues": self.dead_letter_queues,
+            "alarms": self.alarms,
+            "steps": self.steps,
+            "join": self.join,
+            "loop": self.loop,
+        }
+        homes = {key: home.wired for key, home in self.homes.items()}
+        return when_known(build, entrance.wired, homes, rest)
+
+
+def _exit(name: str, wired: Mapping[str, Any]) -> manifest.Exit:
+    return manifest.Exit(name, wiring.Target(**wired))

@@ -1,0 +1,55 @@
+"""The partition, region and account that a component is deployed to."""
+
+from typing import Any
+
+import pulumi
+import pulumi_aws as aws
+from pulumi import Input, Output
+
+from pulumi_fanfold.program import Program
+from pulumi_fanfold.wiring.outputs import concat, when_known
+
+
+class Place:
+    def __init__(self, component: pulumi.ComponentResource, name: str, program: Program) -> None:
+        self._name = name
+        self.provider = component.get_provider("aws:index:Provider")
+        self.partition, self.region, self.account = program.shared(
+            ("place", self.provider), lambda: _look_up(component)
+        )
+
+    def arn(self, service: str, *resource: Input[str]) -> Input[str]:
+        where = (self.partition, f":{service}:", self.region, ":", self.account)
+        return concat("arn:", *where, ":", *resource)
+
+    def check_nearby(self, subject: str, given: Any) -> Input[None]:
+        """Refuse a resource or ARN that AWS connects only within one region."""
+
+        def check(known: str | None, region: str, account: str) -> None:
+            fields = (known or "").split(":")
+            where = fields[3] if len(fields) > 5 else known if is_resource else None
+            if where and where != region:
+                raise ValueError(
+                    f"{self._name}: {subject} is in {where}, and the component in {region}. "
+                    f"Give the component a provider for {where}, and pass on from there with to=."
+                )
+            if len(fields) > 5 and fields[2] == "events" and fields[4] != account:
+                raise ValueError(
+                    f"{self._name}: {subject} belongs to account {fields[4]}. Its owner can "
+                    "route events to an ff.EventRouter that names that account in senders=."
+                )
+
+        is_resource = isinstance(given, pulumi.Resource)
+        place: Any = given
+        return when_known(check, place.region if is_resource else place, self.region, self.account)
+
+
+def _look_up(component: pulumi.ComponentResource) -> tuple[Output[str], Output[str], Output[str]]:
+    opts = pulumi.InvokeOptions(parent=component)
+    # In a preview, a provider whose own config is unknown answers with nothing.
+    unknown: Any = pulumi.UNKNOWN
+    return (
+        aws.get_partition_output(opts=opts).apply(lambda got: got.partition or unknown),
+        aws.get_region_output(opts=opts).apply(lambda got: got.region or unknown),
+        aws.get_caller_identity_output(opts=opts).apply(lambda got: got.account_id or unknown),
+    )

@@ -1,0 +1,71 @@
+"""What every trigger has. A new kind of trigger is one subclass, in a file of its own."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import pulumi
+from pulumi import Input
+
+from fanfold.contract.codec import digest
+from pulumi_fanfold.resources.context import Context
+from pulumi_fanfold.triggers.intake import Intake
+from pulumi_fanfold.wiring.outputs import after_checks
+
+
+class Trigger(ABC):
+    """Something outside a component that starts it. One trigger may serve several components."""
+
+    is_polled = False
+    """Whether a function polls for it, which costs money while nothing happens."""
+    origin: Any = None
+    """The resource, name or ARN that the user gave."""
+
+    def __init__(self, label: str, content: Any, name: str | None) -> None:
+        self.kind = type(self).__name__.lower()
+        self.name = name or label
+        self.label = f"{self.kind}: {self.name}"
+        # The key names the trigger's resources, so that reordering a list changes nothing.
+        unique = name or json.dumps(content, sort_keys=True, default=identity)
+        self.key = f"{self.kind}-{digest(unique)[:8]}"
+
+    @abstractmethod
+    def attach(self, intake: Intake) -> None:
+        """Declare what makes this trigger's messages reach the component."""
+
+    def _if_nearby(self, context: Context, value: Input[str]) -> Input[str]:
+        """The value, once the origin is known to be in the component's region."""
+        check = context.place.check_nearby(f"its trigger ({self.label})", self.origin)
+        return after_checks(value, check)
+
+
+Triggers = Sequence[Trigger] | Trigger | None
+"""What `triggers=` takes."""
+
+
+def identity(value: Any) -> str:
+    """What is known of a value before anything is deployed."""
+    if isinstance(value, pulumi.Resource):
+        return value.pulumi_resource_name
+    return value if isinstance(value, str) else "…"
+
+
+def as_triggers(component: str, given: Triggers) -> list[Trigger]:
+    triggers: list[Any] = (
+        list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+    )
+    keys = set()
+    for trigger in triggers:
+        if not isinstance(trigger, Trigger):
+            raise TypeError(
+                f"{component}: triggers= takes ff.Schedule, ff.Topic, ff.Queue, ff.Bucket or "
+                f"ff.Events, not a {type(trigger).__name__}."
+            )
+        if trigger.key in keys:
+            raise ValueError(
+                f"{component}: two triggers look alike ({trigger.label}). If their sources differ, "
+                'give each a name=. For two filters on one topic, join them with "$or".'
+            )
+        keys.add(trigger.key)
+    return sorted(triggers, key=lambda trigger: trigger.key)

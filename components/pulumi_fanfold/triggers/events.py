@@ -1,0 +1,105 @@
+"""`ff.Events` and `ff.Bucket`: an EventBridge rule starts a component."""
+
+import re
+from typing import Any
+
+import pulumi_aws as aws
+from pulumi import Input, Output
+
+from pulumi_fanfold.resources.role import create_role
+from pulumi_fanfold.resources.rule import DELIVERY_RETRIES, bus_name, create_rule
+from pulumi_fanfold.triggers.base import Trigger, identity
+from pulumi_fanfold.triggers.intake import Intake
+from pulumi_fanfold.wiring import patterns
+from pulumi_fanfold.wiring.grants import allow
+from pulumi_fanfold.wiring.outputs import attribute_of
+
+
+class _Rule(Trigger):
+    pattern: Input[str]
+    bus: Output[str] | None = None
+
+    def attach(self, intake: Intake) -> None:
+        context, queue = intake.context, intake.delivery_queue()
+        pattern = self._if_nearby(context, self.pattern)
+        rule = create_rule(context, self.key, pattern, self.bus, intake.state)
+        queue.publishers.append(("events", rule.arn))
+        # When an edit replaces a rule, the queue's policy forgets the old one before the new one
+        # delivers. With a role of its own, the old one delivers until it is deleted.
+        sending = allow("sqs:SendMessage", queue.consumer.queue.arn)
+        role, _ = create_role(context, self.key, "events", [sending], source_arn=rule.arn)
+        intake.when_ready(
+            lambda ready: context.add(
+                aws.cloudwatch.EventTarget,
+                self.key,
+                rule=rule.name,
+                event_bus_name=self.bus,
+                arn=queue.consumer.queue.arn,
+                role_arn=role.arn,
+                retry_policy=DELIVERY_RETRIES,
+                dead_letter_config={"arn": queue.consumer.dlq.arn},
+                after=ready,
+            )
+        )
+
+
+class Events(_Rule):
+    """Starts the component with the `detail` of each EventBridge event that matches.
+
+    Example:
+        ff.Events({"source": ["shop"], "detail-type": ["OrderPlaced"]}, bus=company_bus)
+
+    :param bus: A bus, or its name or ARN. The default is the account's default bus.
+    :param name: Names the trigger's resources. By default, the other arguments do.
+    """
+
+    def __init__(
+        self,
+        pattern: patterns.Pattern,
+        bus: "aws.cloudwatch.EventBus | Input[str] | None" = None,
+        *,
+        name: str | None = None,
+    ) -> None:
+        self.pattern = patterns.event_pattern("ff.Events: pattern", pattern)
+        self.origin = bus
+        self.bus = None if bus is None else bus_name("ff.Events: bus", bus)
+        super().__init__("default bus" if bus is None else identity(bus), [pattern, bus], name)
+
+
+class Bucket(_Rule):
+    """Starts the component with `{"bucket", "key", "size"}` for each new object.
+
+    The bucket's owner must send its events to EventBridge, with
+    `aws.s3.BucketNotification(…, eventbridge=True)`.
+
+    Example:
+        ff.Bucket(uploads, prefix="incoming/", suffix=".csv")
+
+    :param bucket: A bucket, or its name or ARN.
+    :param prefix: How a key must start. By default any key does.
+    :param suffix: How a key must end. By default any key does.
+    :param name: Names the trigger's resources. By default, the other arguments do.
+    """
+
+    def __init__(
+        self,
+        bucket: "aws.s3.Bucket | Input[str]",
+        prefix: str = "",
+        suffix: str = "",
+        *,
+        name: str | None = None,
+    ) -> None:
+        names = [attribute_of("ff.Bucket", bucket, (aws.s3.Bucket, aws.s3.BucketV2), "bucket")]
+        # A pattern with a bucket's ARN in it would never match.
+        names = [each.apply(lambda text: text.rpartition(":::")[2]) for each in names]
+        self.origin = bucket
+        detail: dict[str, Any] = {"bucket": {"name": names}}
+        if prefix and suffix:
+            # Two conditions on one field would mean either, not both.
+            escaped = [re.sub(r"([*\\])", r"\\\1", text) for text in (prefix, suffix)]
+            detail["object"] = {"key": [{"wildcard": "*".join(escaped)}]}
+        elif prefix or suffix:
+            detail["object"] = {"key": [{"prefix": prefix} if prefix else {"suffix": suffix}]}
+        pattern = {"source": ["aws.s3"], "detail-type": ["Object Created"], "detail": detail}
+        self.pattern = patterns.event_pattern("ff.Bucket", pattern)
+        super().__init__(identity(bucket), [bucket, prefix, suffix], name)

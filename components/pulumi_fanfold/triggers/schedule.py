@@ -1,0 +1,93 @@
+"""`ff.Schedule`: EventBridge Scheduler starts a component."""
+
+import zoneinfo
+from typing import Any
+
+import pulumi_aws as aws
+from pulumi import Output
+
+from fanfold.contract.codec import dumps
+from fanfold.contract.limits import FORMAT, HOP_BYTES
+from fanfold.contract.names import RESERVED
+from fanfold.contract.suggest import suggest
+from pulumi_fanfold.resources.context import Context
+from pulumi_fanfold.resources.role import create_role
+from pulumi_fanfold.resources.rule import DELIVERY_RETRIES
+from pulumi_fanfold.triggers.base import Trigger
+from pulumi_fanfold.triggers.intake import Intake
+from pulumi_fanfold.triggers.schedule_expressions import check_expression
+from pulumi_fanfold.wiring.grants import allow
+from pulumi_fanfold.wiring.targets import SENDING, Target
+
+
+class Schedule(Trigger):
+    """Starts the component with `payload` at `rate(…)`, `cron(…)` or `at(…)`.
+
+    Example:
+        ff.Schedule("cron(0 7 ? * MON-FRI *)", {"edition": "morning"}, timezone="Europe/Paris")
+
+    :param payload: What the component gets. The default is `{}`.
+    :param timezone: The default is UTC.
+    :param name: Names the trigger's resources. By default, the other arguments do.
+    """
+
+    def __init__(
+        self,
+        expression: str,
+        payload: Any = None,
+        timezone: str = "UTC",
+        *,
+        name: str | None = None,
+    ) -> None:
+        check_expression(expression)
+        try:
+            zoneinfo.ZoneInfo(timezone)
+        except (KeyError, ValueError, OSError):
+            hint = suggest(timezone, zoneinfo.available_timezones())
+            example = hint if hint.startswith("Did") else "Use a name such as 'Europe/Paris'."
+            raise ValueError(f"ff.Schedule: {timezone!r} is no timezone. {example}") from None
+        super().__init__(expression, [expression, payload, timezone], name)
+        self.expression = expression
+        self.timezone = timezone
+        self.input = Output.from_input({} if payload is None else payload).apply(self._message)
+
+    def _message(self, payload: Any) -> str:
+        text = dumps({"_fanfold": {"v": FORMAT, "payload": payload}})
+        if len(text.encode()) > HOP_BYTES:
+            raise ValueError(
+                f"ff.Schedule({self.expression!r}): its payload is over {HOP_BYTES:,} bytes. "
+                "Have `load` fetch it instead."
+            )
+        return text
+
+    def attach(self, intake: Intake) -> None:
+        context = intake.context
+        target, dlq = intake.direct()
+        # All of a component's schedules share one role.
+        role = context.program.shared(
+            ("scheduler role", context.name), lambda: _create_role(context, target, dlq)
+        )
+        intake.when_ready(
+            lambda ready: context.add(
+                aws.scheduler.Schedule,
+                self.key,
+                schedule_expression=self.expression,
+                schedule_expression_timezone=self.timezone,
+                flexible_time_window={"mode": "OFF"},
+                state=intake.state,
+                target={
+                    "arn": target.arn,
+                    "role_arn": role.arn,
+                    "input": self.input,
+                    "retry_policy": DELIVERY_RETRIES,
+                    "dead_letter_config": {"arn": dlq.arn},
+                },
+                after=ready,
+            )
+        )
+
+
+def _create_role(context: Context, target: Target, dlq: "aws.sqs.Queue") -> "aws.iam.Role":
+    allowed = [allow(SENDING[target.kind], target.arn), allow("sqs:SendMessage", dlq.arn)]
+    group = context.place.arn("scheduler", "schedule-group/default")
+    return create_role(context, f"{RESERVED}scheduler", "scheduler", allowed, source_arn=group)[0]

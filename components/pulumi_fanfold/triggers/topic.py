@@ -1,0 +1,101 @@
+"""`ff.Topic`: an SNS topic starts a component."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import pulumi
+import pulumi_aws as aws
+from pulumi import Input, Output
+
+from pulumi_fanfold.triggers.base import Trigger, identity
+from pulumi_fanfold.triggers.intake import INTAKE, FanoutFeed, Intake, reading_fanouts
+from pulumi_fanfold.wiring import patterns
+from pulumi_fanfold.wiring.grants import Grant
+from pulumi_fanfold.wiring.outputs import attribute_of, json_text
+
+# A fan-out's topic carries the bucket of its large items in this attribute, for subscribers.
+_BUCKET = "_fanfold_bucket"
+
+
+class Topic(Trigger):
+    """Starts the component for each message of an SNS topic that passes `filter`.
+
+    Example:
+        ff.Topic(orders, filter={"country": ["FR", "DE"]})
+
+    :param topic: A topic, or its ARN.
+    :param filter: An SNS filter policy. By default every message passes.
+    :param filter_on: What the filter reads: the message's "attributes" (the default) or "body".
+    :param name: Names the trigger's resources. By default, the topic does.
+    """
+
+    def __init__(
+        self,
+        topic: "aws.sns.Topic | Input[str]",
+        filter: patterns.Pattern | None = None,
+        filter_on: Literal["attributes", "body"] = "attributes",
+        *,
+        name: str | None = None,
+    ) -> None:
+        if filter_on not in ("attributes", "body"):
+            raise ValueError(f'ff.Topic: filter_on is {filter_on!r}; use "attributes" or "body".')
+        self.origin = topic
+        self.arn = attribute_of("ff.Topic", topic, (aws.sns.Topic,), "arn").apply(_topic_arn)
+        bucket = vars(topic).get(_BUCKET) if isinstance(topic, pulumi.Resource) else None
+        self.fanouts: list[FanoutFeed] = [(self.arn, bucket)] if bucket else []
+        # The filter is no part of the key. SNS allows a queue one subscription to each topic,
+        # and can edit that subscription's filter.
+        super().__init__(identity(topic), topic, name)
+        self.subscription: dict[str, Any] = {}
+        if filter is not None:
+            on_body = filter_on == "body"
+            self.subscription = {
+                "filter_policy": patterns.topic_filter("ff.Topic: filter", filter, on_body=on_body),
+                "filter_policy_scope": "MessageBody" if on_body else "MessageAttributes",
+            }
+
+    def attach(self, intake: Intake) -> None:
+        context = intake.context
+        if intake.entrance.is_fifo:
+            # Only a FIFO queue keeps a FIFO topic's order, and a standard topic cannot feed one.
+            # The provider adds ".fifo" to the queue's name only if the flag is not a secret.
+            is_fifo = Output.unsecret(self.arn.apply(lambda arn: arn.endswith(".fifo")))
+            queue = intake.added_queue(f"{INTAKE}-{self.key}", is_fifo)
+        else:
+            queue = intake.delivery_queue()
+        queue.publishers.append(("sns", self.arn))
+        queue.fanouts += self.fanouts
+
+        def subscribe(ready: Sequence[pulumi.Resource]) -> None:
+            # Delivery is not raw: SNS's envelope marks the body as data, and keeps the message id.
+            context.add(
+                aws.sns.TopicSubscription,
+                self.key,
+                topic=self._if_nearby(context, self.arn),
+                protocol="sqs",
+                endpoint=queue.consumer.queue.arn,
+                redrive_policy=json_text({"deadLetterTargetArn": queue.consumer.dlq.arn}),
+                **self.subscription,
+                after=ready,
+            )
+
+        # A subscription cannot be switched off, only removed.
+        if context.triggers_enabled:
+            intake.when_ready(subscribe)
+
+
+def mark_as_fanout(topic: "aws.sns.Topic", bucket: "aws.s3.Bucket") -> None:
+    """Let an `ff.Topic` on this topic read the items that are too large for SNS."""
+    setattr(topic, _BUCKET, bucket)
+
+
+def fanout_access(triggers: Sequence[Trigger]) -> tuple[dict[str, Any], list[Grant]]:
+    """The options and grants for a function that reads what these triggers deliver."""
+    return reading_fanouts([feed for t in triggers if isinstance(t, Topic) for feed in t.fanouts])
+
+
+def _topic_arn(text: str) -> str:
+    if not re.fullmatch(r"arn:[a-z-]+:sns:[a-z0-9-]+:\d{12}:[\w-]+(\.fifo)?", text):
+        raise ValueError(f"ff.Topic takes a Topic or its ARN, and {text!r} is neither.")
+    return text

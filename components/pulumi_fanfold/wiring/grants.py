@@ -1,0 +1,183 @@
+"""IAM statements, named for what they are meant to allow."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pulumi
+import pulumi_aws as aws
+from pulumi import Input
+
+from pulumi_fanfold.wiring.outputs import concat, json_text, when_known
+
+Statement = dict[str, Any]
+_INLINE_POLICY_CHARACTERS = 10_240
+CONSUMING = (
+    "sqs:ReceiveMessage",
+    "sqs:DeleteMessage",
+    "sqs:ChangeMessageVisibility",
+    "sqs:GetQueueAttributes",
+)
+
+
+@dataclass(frozen=True)
+class Grant:
+    statements: Any  # lists of them, to any depth, any of which may be an Output
+
+    def __add__(self, other: "Grant") -> "Grant":
+        return Grant([self.statements, other.statements])
+
+
+class Grantor:
+    """Something of fanfold's own that `ff.read` and `ff.write` accept."""
+
+    _read_grant: Grant
+    _write_grant: Grant
+
+
+def flattened(statements: Any) -> list[Statement]:
+    if isinstance(statements, dict):
+        return [statements]
+    return [statement for each in statements for statement in flattened(each)]
+
+
+def allow(
+    actions: str | Sequence[str],
+    resources: Input[str] | Sequence[Input[str]],
+    *,
+    condition: dict[str, Any] | None = None,
+) -> Grant:
+    """Allow anything that `read` and `write` do not cover."""
+    statement = {"Effect": "Allow", "Action": _listed(actions), "Resource": _listed(resources)}
+    if not statement["Action"] or not statement["Resource"]:
+        raise ValueError("ff.allow() needs at least one action and one resource.")
+    return Grant([{**statement, "Condition": condition} if condition else statement])
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def read(resource: pulumi.Resource) -> Grant:
+    """Read a bucket, table, queue or secret; subscribe to a topic; see a bus or a component."""
+    match resource:
+        case aws.s3.Bucket() | aws.s3.BucketV2():
+            objects = allow(["s3:GetObject"], concat(resource.arn, "/*"))
+            return objects + allow("s3:ListBucket", resource.arn)
+        case aws.sqs.Queue():
+            consuming = allow([*CONSUMING, "sqs:GetQueueUrl"], resource.arn)
+            return consuming + key_use(resource.kms_master_key_id, resource.arn)
+        case aws.sns.Topic():
+            return _of("sns", ["GetTopicAttributes", "Subscribe"], resource.arn)
+        case aws.dynamodb.Table():
+            actions = ["GetItem", "BatchGetItem", "Query", "Scan", "DescribeTable"]
+            arns = [resource.arn, concat(resource.arn, "/index/*")]
+            return _of("dynamodb", actions, arns) + _table_key_use(resource)
+        case aws.cloudwatch.EventBus():
+            return allow("events:DescribeEventBus", resource.arn)
+        case aws.secretsmanager.Secret():
+            reading = _of("secretsmanager", ["GetSecretValue", "DescribeSecret"], resource.arn)
+            return reading + key_use(resource.kms_key_id, resource.arn)
+    return _of_component(resource, "read")
+
+
+def write(resource: Any) -> Grant:
+    """Write to a bucket, table or secret, or send to a queue, topic, bus or component."""
+    match resource:
+        case aws.s3.Bucket() | aws.s3.BucketV2():
+            actions = ["PutObject", "DeleteObject", "AbortMultipartUpload"]
+            return _of("s3", actions, concat(resource.arn, "/*"))
+        case aws.sqs.Queue():
+            sending = _of("sqs", ["SendMessage", "GetQueueUrl"], resource.arn)
+            return sending + key_use(resource.kms_master_key_id, resource.arn)
+        case aws.sns.Topic():
+            publishing = allow("sns:Publish", resource.arn)
+            return publishing + key_use(resource.kms_master_key_id, resource.arn)
+        case aws.lambda_.Function():
+            return allow("lambda:InvokeFunction", resource.arn)
+        case aws.dynamodb.Table():
+            actions = [
+                "PutItem",
+                "UpdateItem",
+                "DeleteItem",
+                "BatchWriteItem",
+                "ConditionCheckItem",
+            ]
+            return _of("dynamodb", [*actions, "DescribeTable"], resource.arn) + _table_key_use(
+                resource
+            )
+        case aws.cloudwatch.EventBus():
+            return allow("events:PutEvents", resource.arn)
+        case aws.secretsmanager.Secret():
+            writing = allow("secretsmanager:PutSecretValue", resource.arn)
+            return writing + key_use(resource.kms_key_id, resource.arn)
+    return _of_component(resource, "write")
+
+
+def _of(service: str, actions: Sequence[str], resources: Any) -> Grant:
+    return allow([f"{service}:{action}" for action in actions], resources)
+
+
+def _of_component(resource: Any, verb: str) -> Grant:
+    grant = getattr(resource, f"_{verb}_grant", None)
+    if not isinstance(grant, Grant):
+        raise TypeError(
+            f"ff.{verb}() takes a bucket, table, queue, topic, bus, secret or component, not a "
+            f"{type(resource).__name__}. For anything else, use ff.allow(actions, resources)."
+        )
+    return grant
+
+
+def _table_key_use(table: "aws.dynamodb.Table") -> Grant:
+    key: Any = table.server_side_encryption.apply(lambda sse: sse and sse.get("kms_key_arn"))
+    return key_use(key, table.arn)
+
+
+def is_aws_managed(key: str | None) -> bool:
+    return "alias/aws/" in (key or "")
+
+
+def key_use(key: Input[str | None], resource_arn: Input[str]) -> Grant:
+    """Use of the customer's KMS key, if the resource has one."""
+
+    def statements(key: str | None, arn: str) -> Any:
+        if not key or is_aws_managed(key):
+            return []
+        _, partition, _, region, account, *_ = arn.split(":")
+        actions = ["kms:Decrypt", "kms:GenerateDataKey"]
+        if not key.startswith("arn:"):
+            key = f"arn:{partition}:kms:{region}:{account}:{'' if '/' in key else 'key/'}{key}"
+        prefix, _, name = key.rpartition(":")
+        if not name.startswith("alias/"):
+            return allow(actions, key).statements
+        # A policy cannot name a key by its alias, except in a condition.
+        aliased = {"ForAnyValue:StringEquals": {"kms:ResourceAliases": name}}
+        return allow(actions, f"{prefix}:key/*", condition=aliased).statements
+
+    return Grant(when_known(statements, key, resource_arn))
+
+
+def document(statements: Any) -> Input[str]:
+    return json_text({"Version": "2012-10-17", "Statement": statements})
+
+
+def policy(subject: str, grants: Iterable[Grant]) -> Input[str]:
+    """One inline policy, with the resources of like statements in one list."""
+
+    def render(statements: list[Statement]) -> str:
+        merged: dict[str, Statement] = {}
+        for statement in flattened(statements):
+            rest = {key: value for key, value in statement.items() if key != "Resource"}
+            into = merged.setdefault(json.dumps(rest, sort_keys=True), {**rest, "Resource": []})
+            into["Resource"] = list(dict.fromkeys([*into["Resource"], *statement["Resource"]]))
+        whole = {"Version": "2012-10-17", "Statement": list(merged.values())}
+        text = json.dumps(whole, separators=(",", ":"), sort_keys=True)
+        if len(text) > _INLINE_POLICY_CHARACTERS:
+            raise ValueError(
+                f"{subject}: its policy has {len(text):,} characters, and a role holds "
+                f"{_INLINE_POLICY_CHARACTERS:,}. Give it fewer steps, targets or grants."
+            )
+        return text
+
+    return when_known(render, [grant.statements for grant in grants])

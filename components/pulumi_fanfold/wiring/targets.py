@@ -1,0 +1,183 @@
+"""Where a message can go, and what a sender must be granted. It serves `to=` and `.ref`."""
+
+import operator
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeAlias, cast
+
+import pulumi
+import pulumi_aws as aws
+from pulumi import Input, Output
+
+from fanfold.contract.names import child_name
+from fanfold.contract.storage import MEMBERS, PAYLOADS
+from fanfold.contract.wiring import read_ref
+from pulumi_fanfold.wiring import grants
+from pulumi_fanfold.wiring.grants import Grant, Grantor, allow
+from pulumi_fanfold.wiring.joins import Joins, is_tolerant, merge_joins
+from pulumi_fanfold.wiring.outputs import after_checks, concat, when_known
+
+SENDING = {
+    "function": "lambda:InvokeFunction",
+    "queue": "sqs:SendMessage",
+    "topic": "sns:Publish",
+    "bus": "events:PutEvents",
+}
+_KINDS = {"lambda": "function", "sqs": "queue", "sns": "topic", "events": "bus"}
+_RESOURCES = {"lambda": "function:.+", "events": "event-bus/.+"}
+
+
+@dataclass(frozen=True)
+class Target:
+    """A place to send to, as it is known at deploy time."""
+
+    name: Input[str]
+    kind: str  # function, queue, topic or bus; "remote" until a ref is known
+    fields: Input[Mapping[str, Any]]  # of `fanfold.contract.wiring.Target`
+    grant: Grant
+    joins: Input[Joins] = field(default_factory=list)
+    resource: pulumi.Resource | None = None  # of a target that is not ours
+    is_ours: bool = True
+
+    @cached_property
+    def arn(self) -> Input[str]:
+        if isinstance(self.fields, Mapping):
+            return cast(Input[str], self.fields["arn"])
+        return when_known(lambda fields: str(fields["arn"]), self.fields)
+
+    @cached_property
+    def wired(self) -> Input[dict[str, Any]]:
+        """As the runtime reads it, without the defaults: the environment holds only 4 KB."""
+
+        def compact(fields: Mapping[str, Any], joins: Joins) -> dict[str, Any]:
+            whole = {**fields, "open": len(joins), "tolerant": is_tolerant(joins)}
+            return {key: value for key, value in whole.items() if value}
+
+        return when_known(compact, self.fields, self.joins)
+
+    def having(self, **fields: Any) -> "Target":
+        return replace(self, fields=when_known(operator.or_, self.fields, fields))
+
+    def after(self, resources: Sequence[pulumi.Resource]) -> "Target":
+        """The same, but resolved only when these exist."""
+        urns = [resource.urn for resource in resources]
+        return replace(self, fields=after_checks(self.fields, urns))
+
+
+def own_target(
+    name: str, kind: str, arn: Input[str], bucket: "aws.s3.Bucket", **fields: Any
+) -> Target:
+    """A part of a component, which takes our messages, and large payloads through `bucket`."""
+    prefixes = [concat(bucket.arn, f"/{prefix}*") for prefix in (PAYLOADS, MEMBERS)]
+    grant = allow(SENDING[kind], arn) + allow("s3:PutObject", prefixes)
+    return Target(name, kind, {"kind": kind, "arn": arn, "bucket": bucket.bucket, **fields}, grant)
+
+
+def arn_target(name: str, kind: str, arn: Input[str], **fields: Any) -> Target:
+    grant = allow(SENDING[kind], arn)
+    return Target(name, kind, {"kind": kind, "arn": arn, **fields}, grant, is_ours=False)
+
+
+class Receiver(Grantor):
+    """A component, of this stack or another."""
+
+    _target: Target
+
+
+Destination: TypeAlias = (
+    "Receiver | aws.sqs.Queue | aws.sns.Topic | aws.lambda_.Function | aws.cloudwatch.EventBus"
+    " | str"
+)
+"""A component, an `ff.Remote`, or a queue, topic, function or bus, or the ARN of one."""
+To: TypeAlias = "Destination | Sequence[Destination] | None"
+"""What `to=` takes."""
+
+
+class Remote(Receiver):
+    """A component of another stack, from the `.ref` which that stack exports.
+
+    Example:
+        shared = pulumi.StackReference("acme/digest/prod")
+        enrich = ff.Remote(shared.require_output("enrich"))
+        ff.SprayFanout("articles", load="app/articles.newest", to=enrich)
+    """
+
+    def __init__(self, ref: Input[str]) -> None:
+        parsed = when_known(read_ref, ref)
+
+        def part(name: str) -> Any:
+            return when_known(lambda fields: fields[name], parsed)
+
+        self.ref = ref
+        self._write_grant = Grant(part("grants"))
+        self._target = Target(
+            part("name"), "remote", part("entry"), self._write_grant, part("joins")
+        )
+
+    def grant_send(self, role: "aws.iam.Role", *, name: str = "remote") -> "aws.iam.RolePolicy":
+        """Let a role of your own use `fanfold.send`. With several remotes, `name` each."""
+        return aws.iam.RolePolicy(
+            child_name(name, "send", role.pulumi_resource_name),
+            role=role.name,
+            policy=grants.policy(name, [self._write_grant]),
+            opts=pulumi.ResourceOptions(parent=role),
+        )
+
+
+def as_targets(component: str, to: To) -> list[Target]:
+    given: list[Any] = list(to) if isinstance(to, list | tuple) else [] if to is None else [to]
+    targets = [as_target(component, each) for each in given]
+    merged_joins(component, targets)
+    for number, each in enumerate(given):
+        if each in given[:number]:
+            raise ValueError(f"{component}: to= names one target twice.")
+    return targets
+
+
+def merged_joins(component: str, targets: Sequence[Target]) -> Input[Joins]:
+    paths = [target.joins for target in targets]
+    return when_known(lambda *known: merge_joins(component, *known), *paths)
+
+
+def as_target(component: str, given: object) -> Target:
+    fields: dict[str, Any] = {}
+    match given:
+        case Output():
+            raise TypeError(
+                f"{component}: to= is an Output. Wrap a component's ref in ff.Remote(ref), or "
+                "look a resource up, as with aws.sqs.Queue.get(name, url)."
+            )
+        case str():
+            return _from_arn(component, given)
+        case Receiver():
+            return given._target
+        case aws.sqs.Queue():
+            kind, fields = "queue", {"url": given.url}
+        case aws.sns.Topic():
+            kind = "topic"
+        case aws.lambda_.Function():
+            kind = "function"
+        case aws.cloudwatch.EventBus():
+            kind = "bus"
+        case _:
+            raise TypeError(
+                f"{component}: to= takes a component, ff.Remote(ref), a queue, topic, bus or "
+                f"function, or a list of them; not a {type(given).__name__}."
+            )
+    target = arn_target(given.pulumi_resource_name, kind, given.arn, **fields)
+    return replace(target, grant=grants.write(given), resource=given)
+
+
+def _from_arn(component: str, arn: str) -> Target:
+    parts = re.fullmatch(r"arn:([a-z-]+):(lambda|sqs|sns|events):([a-z0-9-]+):(\d{12}):(\S+)", arn)
+    if not (parts and re.fullmatch(_RESOURCES.get(parts[2], r"[\w-]+(\.fifo)?"), parts[5])):
+        raise ValueError(
+            f"{component}: to= is {arn!r}, which is not the ARN of a queue, topic, bus or "
+            "function. For a component, pass the component itself, or ff.Remote(ref)."
+        )
+    partition, service, region, account, name = parts.groups()
+    domain = "amazonaws.com.cn" if partition == "aws-cn" else "amazonaws.com"
+    url = f"https://sqs.{region}.{domain}/{account}/{name}" if service == "sqs" else ""
+    return arn_target(re.split("[:/]", name)[-1], _KINDS[service], arn, url=url)
