@@ -51,7 +51,7 @@ def construct(provider):
 def test_the_plugin_declares_its_runtime_and_what_the_components_import():
     assert yaml.safe_load((PLUGIN / "PulumiPlugin.yaml").read_text()) == {"runtime": "python"}
     lines = (PLUGIN / "requirements.txt").read_text().splitlines()
-    for_the_command = ("pyyaml", "rich", "typer")
+    for_the_command = ("greenlet", "protobuf", "pyyaml", "rich", "typer")
     assert {line for line in lines if not line.startswith("#")} == {
         each for each in PROJECT["dependencies"] if not each.startswith(for_the_command)
     }

@@ -8,7 +8,7 @@ import pulumi_aws as aws
 from pulumi import Input, Output
 
 from fanfold.contract.wiring import VARIABLE
-from pulumi_fanfold.bundling.bundle import locate
+from pulumi_fanfold.bundling import locate
 from pulumi_fanfold.config.settings import SettingKeywords, read_settings
 from pulumi_fanfold.wiring.grants import Grant
 

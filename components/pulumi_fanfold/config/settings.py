@@ -17,10 +17,9 @@ from typing import (
     TypedDict,
     TypeVar,
     cast,
-    get_type_hints,
 )
 
-import pulumi
+from pulumi import Input, Output
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -103,7 +102,7 @@ def _megabytes(least: int, most: int) -> Any:
     return Annotated[_whole(least, most), BeforeValidator(_to_megabytes)]
 
 
-_Later = InstanceOf[pulumi.Output]  # type: ignore[type-arg]
+_Later = InstanceOf[Output]  # type: ignore[type-arg]
 _Text = Annotated[str | _Later, Field(union_mode="left_to_right")]
 # An Output can be iterated for ever, so it must be tried first.
 _Texts = Annotated[_Later | list[_Text], Field(union_mode="left_to_right")]
@@ -149,11 +148,11 @@ class SettingsOf(TypedDict, Generic[Time, Size], total=False):
     triggers_enabled: Annotated[bool, Rule(bool, True)]
     runtime: Annotated[str, Rule(_Runtime, "python3.13")]
     architecture: Annotated[str, Rule(Literal["arm64", "x86_64"], "arm64")]
-    layers: Annotated[pulumi.Input[Sequence[pulumi.Input[str]]], Rule(_Layers, [], about_work=True)]
+    layers: Annotated[Input[Sequence[Input[str]]], Rule(_Layers, [], about_work=True)]
     vpc: Annotated[Mapping[str, Any] | None, Rule(Annotated[_Vpc, AfterValidator(dict)] | None)]
     ephemeral_storage: Annotated[Size, Rule(_megabytes(512, 10_240), 512)]
-    tags: Annotated[Mapping[str, pulumi.Input[str]], Rule(_Tags, {})]
-    permissions_boundary: Annotated[pulumi.Input[str] | None, Rule(_Boundary | None)]
+    tags: Annotated[Mapping[str, Input[str]], Rule(_Tags, {})]
+    permissions_boundary: Annotated[Input[str] | None, Rule(_Boundary | None)]
 
 
 SettingKeywords = SettingsOf[Duration, int | str]
@@ -162,8 +161,7 @@ Settings = SettingsOf[int, int]
 """The settings after validation, with times in seconds and sizes in megabytes."""
 
 RULES: dict[str, Rule] = {
-    name: hint.__metadata__[0]
-    for name, hint in get_type_hints(SettingsOf, include_extras=True).items()
+    name: hint.__metadata__[0] for name, hint in SettingsOf.__annotations__.items()
 }
 BUILT_IN = cast(Settings, {name: rule.default for name, rule in RULES.items()})
 

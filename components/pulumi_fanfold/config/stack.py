@@ -28,7 +28,7 @@ class Alarms(Model):
 
 
 class Advanced(Model):
-    build_for: Literal["lambda", "host"] = "lambda"
+    build_for: Literal["lambda", "host", "none"] = "lambda"
     backoff: float = Field(2, ge=0, le=300)
     loop_hand_over_events: Whole = Field(10_000, ge=1, le=20_000)
 

@@ -4,12 +4,14 @@ A duration is text, such as "90s". The names of these types appear in the genera
 """
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Required, TypedDict, get_type_hints
+from typing import TYPE_CHECKING, Any, Required, TypeAlias, TypedDict, get_args
 
 import pulumi_aws as aws
 from pulumi import Input
 
 from pulumi_fanfold.config.settings import SettingsOf, Size, Time
+
+_Text: TypeAlias = Input[str]
 
 
 class Vpc(TypedDict):
@@ -19,9 +21,11 @@ class Vpc(TypedDict):
 
 def _setting_types() -> dict[str, Any]:
     """The settings, each with its declared type unless a schema cannot hold that type."""
-    plain = {Time: str, Time | None: str, Size: int}
-    declared = {name: plain.get(hint, hint) for name, hint in get_type_hints(SettingsOf).items()}
-    return declared | {"layers": list[Input[str]], "vpc": Vpc, "permissions_boundary": Input[str]}
+    time: Any = Time
+    plain = {time: str, time | None: str, Size: int}
+    declared = {name: get_args(hint)[0] for name, hint in SettingsOf.__annotations__.items()}
+    special = {"layers": list[_Text], "vpc": Vpc, "permissions_boundary": _Text}
+    return {name: plain.get(hint, hint) for name, hint in declared.items()} | special
 
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from fanfold.contract.storage import (
     DATA,
 )
 from fanfold.contract.wiring import VARIABLE
-from pulumi_fanfold.bundling import bundle
+from pulumi_fanfold import bundling
 from pulumi_fanfold.config.handler import Handler
 from pulumi_fanfold.config.settings import Settings
 from pulumi_fanfold.resources.bucket import put_object
@@ -152,9 +152,7 @@ def _role(
 
 
 def _source(handler: Handler | None) -> list[str]:
-    if handler is None:
-        return []
-    return [handler.source.folder.name, handler.source.module, handler.source.function]
+    return handler.source.wired if handler else []
 
 
 def _environment(context: Context, spec: FunctionSpec) -> dict[str, Input[str]]:
@@ -187,16 +185,27 @@ def _environment(context: Context, spec: FunctionSpec) -> dict[str, Input[str]]:
                 f"{_ENVIRONMENT_BYTES:,}. Shorten env=, or give the component fewer targets."
             )
 
-    return {**variables, VARIABLE: after_checks(variables[VARIABLE], when_known(check, variables))}
+    checked = {
+        **variables,
+        VARIABLE: after_checks(variables[VARIABLE], when_known(check, variables)),
+    }
+    if spec.handler and context.program.config.advanced.build_for != "lambda":
+        checked[bundling.SOURCE_VARIABLE] = spec.handler.source.path
+    return checked
 
 
 def _code(context: Context, spec: FunctionSpec) -> dict[str, Any]:
+    build_for = context.program.config.advanced.build_for
+    if build_for == "none":
+        return {"code": pulumi.AssetArchive({})}
     folder = spec.handler.source.folder if spec.handler else None
     runtime, architecture = spec.settings["runtime"], spec.settings["architecture"]
-    for_host = context.program.config.advanced.build_for == "host"
+    for_host = build_for == "host"
     zipped = context.program.shared(
         ("bundle", folder, runtime, architecture),
-        lambda: bundle.build(folder, runtime=runtime, architecture=architecture, for_host=for_host),
+        lambda: bundling.build(
+            folder, runtime=runtime, architecture=architecture, for_host=for_host
+        ),
     )
     if not zipped.needs_s3:
         return {"code": pulumi.FileArchive(str(zipped.path)), "source_code_hash": zipped.sha256}
