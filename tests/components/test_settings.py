@@ -287,3 +287,20 @@ def test_a_given_alarm_topic_is_used_instead(up):
         (topic,)
     }
     assert "fanfold-alarms" not in [t.name for t in made(run, "sns:Topic")]
+
+
+@pytest.mark.parametrize(
+    ("given", "megabytes"),
+    [(512, 512), ("512", 512), ("512MB", 512), ("1GB", 1024), ("1.5 gb", 1536), ("2GiB", 2048)],
+)
+def test_a_size_may_be_written_as_people_type_it(given, megabytes):
+    settings = ff.Handler(SAME, memory=given, ephemeral_storage=given).settings
+    assert settings == {"memory": megabytes, "ephemeral_storage": megabytes}
+
+
+@pytest.mark.parametrize(
+    ("given", "said"), [("lots", "text such as"), ("64KB", "text such as"), ("11GB", "10240")]
+)
+def test_a_size_that_lambda_does_not_offer_is_refused(given, said):
+    with pytest.raises(ValueError, match=f"memory is .*{said}"):
+        ff.Handler(SAME, memory=given)

@@ -114,6 +114,14 @@ def create_function(
         function.name,
         logs.name,
     )
+    context.manifest.format1[spec.key] = {
+        "entry": spec.entry,
+        "handler": source,
+        "options": spec.options,
+        "memory": settings["memory"],
+        "batch_size": settings["batch_size"],
+        "retries": settings["retries"],
+    }
     return function
 
 
