@@ -1,16 +1,25 @@
-"""Run and operate fanfold stacks."""
+"""Run, test and operate fanfold stacks."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fanfold_tools.local.stack import LocalStack, local_stack
+    from fanfold_tools.memory.stack import MemoryStack, memory_stack
+    from fanfold_tools.testing.stack import Stack
 
-__all__ = ["LocalStack", "local_stack"]
+__all__ = ["LocalStack", "MemoryStack", "Stack", "local_stack", "memory_stack"]
+
+_MODULES = {
+    "local.stack": ("LocalStack", "local_stack"),
+    "memory.stack": ("MemoryStack", "memory_stack"),
+    "testing.stack": ("Stack",),
+}
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on demand: operating a stack on AWS needs neither Pulumi nor the emulator.
-    if name in __all__:
-        return getattr(import_module("fanfold_tools.local.stack"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

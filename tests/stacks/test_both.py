@@ -1,0 +1,215 @@
+"""One program and one set of tests, on both stacks. They keep the two models of AWS alike."""
+
+import json
+from pathlib import Path
+
+import pulumi
+import pulumi_aws as aws
+import pytest
+
+import fanfold_tools
+import pulumi_fanfold as ff
+
+
+def handler(name):
+    return f"{Path(__file__).parent}/shop/handlers.{name}"
+
+
+ECHO, DOUBLE, TOTAL = handler("echo"), handler("double"), handler("total")
+
+
+def queue(name):
+    return aws.sqs.Queue(name)
+
+
+def components():
+    ff.SprayFanout(
+        "sum", worker=DOUBLE, to=ff.Reducer("join", ff.All(), handler=TOTAL, to=queue("sums"))
+    )
+    ff.ComposablePipeline("steps", {"a": DOUBLE, "b": DOUBLE}, to=aws.sns.Topic("stepped"))
+    both = ff.Reducer("both", ff.All(), handler=TOTAL, to=aws.cloudwatch.EventBus("branched"))
+    ff.Parallel("branches", {"a": DOUBLE, "b": ECHO}, to=both)
+    ff.LoopingStateMachine("loop", handler("count_down"), until={"left": 0}, to=queue("looped"))
+    ff.Reducer("third", ff.When(handler("is_third")), handler=TOTAL, to=queue("thirds"))
+    ff.BufferedWorker("lane", ECHO, fifo=True, group_by="key")
+    ff.SprayFanout("divide", worker=handler("reciprocal"), retries=1)
+    for colour in ("red", "blue"):
+        painter = ff.Handler(handler("surroundings"), env={"COLOUR": colour})
+        ff.BufferedWorker(colour, painter, to=queue(f"{colour}-paint"))
+
+
+def triggers():
+    topic, inbox, bucket = aws.sns.Topic("news"), queue("inbox"), aws.s3.Bucket("uploads")
+    aws.s3.BucketNotification("events", bucket=bucket.bucket, eventbridge=True)
+    listening = [
+        ff.Topic(topic, filter={"size": [{"numeric": [">", 5]}]}),
+        ff.Queue(inbox),
+        ff.Bucket(bucket, prefix="in/", suffix=".csv"),
+        ff.Events({"source": ["shop"], "detail": {"kind": [{"anything-but": "test"}]}}),
+        ff.Schedule("rate(1 day)", "tick"),
+    ]
+    listener = ff.BufferedWorker("listener", ECHO, triggers=listening)
+    sending = ff.Handler(handler("forward"), env={"REF": listener.ref}, grants=[ff.write(listener)])
+    ff.BufferedWorker("sender", sending)
+    large = {"detail": {"total": [{"numeric": [">=", 100]}]}}
+    routes = {
+        "large": ff.Route(large, to=listener, transform={"order": "$.detail.id"}),
+        "all": ff.Route({"detail": {"total": [{"exists": True}]}}, to=queue("ledger")),
+    }
+    ff.EventRouter("router", routes)
+    for name, value in {"news": topic.arn, "inbox": inbox.url, "uploads": bucket.bucket}.items():
+        pulumi.export(name, value)
+
+
+def program():
+    components()
+    triggers()
+
+
+@pytest.fixture(scope="module", params=["memory_stack", "local_stack"])
+def stack(request):
+    with getattr(fanfold_tools, request.param)(program) as deployed:
+        yield deployed
+
+
+@pytest.fixture
+def heard(stack):
+    """What the triggers' worker has handled since the test began."""
+    before = len(stack.handled("listener.worker"))
+
+    def since():
+        stack.wait()
+        return stack.handled("listener.worker")[before:]
+
+    return since
+
+
+def test_a_fan_out_is_joined(stack):
+    stack.send("sum", [1, 2, 3])
+    stack.wait()
+    assert sorted(stack.handled("sum.worker")) == [1, 2, 3]
+    assert stack.received("sums") == stack.received("sums") == [12]
+
+
+def test_a_pipeline_takes_its_steps_in_order(stack):
+    stack.send("steps", 1)
+    stack.wait()
+    assert (stack.handled("steps.a"), stack.handled("steps.b")) == ([1], [2])
+    assert stack.received("stepped") == [4]
+
+
+def test_branches_are_joined(stack):
+    stack.send("branches", 5)
+    stack.wait()
+    assert stack.received("branched") == [{"value": 15}]
+
+
+def test_a_loop_turns_until_it_is_done(stack):
+    stack.send("loop", {"left": 3})
+    stack.wait()
+    assert stack.handled("loop.worker") == [{"left": 3}, {"left": 2}, {"left": 1}]
+    assert stack.received("looped") == [{"left": 0}]
+
+
+def test_a_condition_closes_a_group(stack):
+    for number in (1, 2, 4):
+        stack.send("third", number, chain="one")
+    stack.wait()
+    assert stack.received("thirds") == [7]
+
+
+def test_a_fifo_group_keeps_its_order_and_drops_a_repeat(stack):
+    payloads = [{"key": "k", "number": number} for number in range(12)]
+    for payload in [*payloads, payloads[0]]:
+        stack.send("lane", payload, id=f"m{payload['number']}")
+    stack.wait()
+    assert stack.handled("lane.worker") == payloads
+
+
+def test_a_failure_is_dead_lettered_and_redriven(stack):
+    stack.send("divide", [4, 0])
+    stack.wait()
+    [letter] = stack.dead_letters("divide")
+    assert (letter.payload, letter.where) == (0, "divide.worker")
+    assert letter.error.startswith("ZeroDivisionError")
+    assert stack.handled("divide.worker") == [4]
+
+    assert stack.redrive("divide") == 1
+    stack.wait()
+    [again] = stack.dead_letters("divide")
+    assert again.sent_at > letter.sent_at
+
+
+def test_each_handler_has_its_own_environment_and_folder(stack):
+    stack.send("red", {})
+    stack.send("blue", {})
+    stack.wait()
+    assert stack.received("red-paint") == [["red", True]]
+    assert stack.received("blue-paint") == [["blue", True]]
+
+
+def test_a_topic_trigger_filters(stack, heard):
+    for size in (5, 6):
+        attributes = {"size": {"DataType": "Number", "StringValue": str(size)}}
+        stack.client("sns").publish(
+            TopicArn=stack.outputs["news"], Message=f"size {size}", MessageAttributes=attributes
+        )
+    assert heard() == ["size 6"]
+
+
+def test_a_queue_trigger_reads_the_queue(stack, heard):
+    stack.client("sqs").send_message(QueueUrl=stack.outputs["inbox"], MessageBody='{"a": 1}')
+    assert heard() == stack.received("inbox") == [{"a": 1}]
+
+
+def test_a_bucket_trigger_matches_keys(stack, heard):
+    bucket = stack.outputs["uploads"]
+    for key in ("in/a.csv", "in/a.txt", "out/a.csv"):
+        stack.client("s3").put_object(Bucket=bucket, Key=key, Body=b"abc")
+    assert heard() == [{"bucket": bucket, "key": "in/a.csv", "size": 3}]
+
+
+def test_an_events_trigger_matches_its_pattern(stack, heard):
+    entries = [
+        {"Source": source, "DetailType": "order", "Detail": json.dumps({"kind": kind})}
+        for source, kind in [("shop", "real"), ("shop", "test"), ("other", "real")]
+    ]
+    stack.client("events").put_events(Entries=entries)
+    assert heard() == [{"kind": "real"}]
+
+
+def test_a_schedule_fires_when_asked(stack, heard):
+    assert stack.fire_schedules() == 1
+    assert heard() == ["tick"]
+
+
+def test_a_handler_sends_to_a_component(stack, heard):
+    stack.send("sender", {"hello": 1})
+    assert heard() == [{"hello": 1}]
+
+
+def test_a_router_routes_and_transforms(stack, heard):
+    orders = [{"id": "A", "total": 5}, {"id": "B", "total": 500}]
+    for order in orders:
+        stack.send("router", order)
+    assert heard() == [{"order": "B"}]
+    assert sorted(stack.received("ledger"), key=str) == orders
+
+
+def test_calls_are_counted_in_billed_units(stack):
+    before = stack.calls()
+    stack.send("red", "x" * 100_000)
+    stack.wait()
+    assert stack.calls() - before == {
+        "sqs:SendMessageBatch": 2 + 1,
+        "sqs:ReceiveMessage": 2,
+        "sqs:DeleteMessageBatch": 1,
+        "lambda:Invoke": 1,
+    }
+
+
+def test_a_wrong_name_is_refused_with_the_right_one(stack):
+    with pytest.raises(LookupError, match=r"no function named 'sum\.workr'.*sum\.worker"):
+        stack.handled("sum.workr")
+    with pytest.raises(LookupError, match=r"no queue, topic or bus named 'summs'.*sums"):
+        stack.received("summs")

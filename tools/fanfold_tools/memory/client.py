@@ -1,0 +1,34 @@
+"""Stands in for a boto3 client."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+# Takes a service, an operation and a request.
+Call = Callable[[str, str, dict[str, Any]], Any]
+# Where an answer says that there is more, and how the next request asks for it.
+_PAGING = {"LastEvaluatedKey": "ExclusiveStartKey", "NextContinuationToken": "ContinuationToken"}
+
+
+class Client:
+    def __init__(self, call: Call, service: str, region: str) -> None:
+        self._call, self._service = call, service
+        self.meta = SimpleNamespace(region_name=region)
+
+    def __getattr__(self, operation: str) -> Callable[..., Any]:
+        if operation.startswith("_"):
+            raise AttributeError(operation)
+        return lambda **request: self._call(self._service, operation, request)
+
+    def get_paginator(self, operation: str) -> SimpleNamespace:
+        return SimpleNamespace(paginate=partial(self._pages, operation))
+
+    def _pages(self, operation: str, PaginationConfig: Any = None, **request: Any) -> Iterator[Any]:
+        while True:
+            page = self._call(self._service, operation, request)
+            yield page
+            more = {asked: page[told] for told, asked in _PAGING.items() if told in page}
+            if not more:
+                return
+            request = request | more

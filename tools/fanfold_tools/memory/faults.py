@@ -1,0 +1,81 @@
+"""Decides, at each place where AWS can misbehave, whether it does so this time."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from fanfold_tools.memory.world import World
+
+if TYPE_CHECKING:
+    from fanfold_tools.memory.deployment import Function
+
+# These cost no message an attempt, so they never explain a dead letter.
+HARMLESS = (
+    "duplicate",
+    "empty poll",
+    "repeated call",
+    "replay",
+    "short page",
+    "slow call",
+    "stale count",
+    "unprocessed keys",
+)
+HARMFUL = (
+    "conflict",
+    "crash after",
+    "crash before",
+    "failed entry",
+    "lost answer",
+    "out of time",
+    "stream gives up",
+    "throttle",
+    "waited too long",
+)
+# Duplicates of duplicates would otherwise multiply without end.
+_MOST_OF_A_KIND = 30
+_VICTIMS_SHARE = 8
+
+
+class Faults:
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self.rates: dict[str, float] = {}  # by kind; with none, nothing goes wrong
+        self.budget = 0  # how many harmful faults may still come
+        self.most_for_a_component = float("inf")  # of the harmful ones
+        self.victim: Function | None = None  # gets more than its share of them
+        self.scheduler_lateness = 0.0  # the most, in seconds
+        self.injected: Counter[str] = Counter()  # by kind
+        self.harm: Counter[str] = Counter()  # by component
+
+    def strikes(self, kind: str, function: "Function | None" = None, weight: float = 1) -> bool:
+        """Whether to inject this fault now. A harmful one needs a function to strike."""
+        rate = self.rates.get(kind)
+        if not rate or self.injected[kind] == _MOST_OF_A_KIND:
+            return False
+        harmed = None
+        if kind in HARMFUL:
+            if function is None or self.budget <= 0:
+                return False
+            harmed = function.wiring.component
+            if self.harm[harmed] >= self.most_for_a_component:
+                return False
+            if function is self.victim:
+                rate *= _VICTIMS_SHARE
+        if self.world.random.random() >= rate * weight:
+            return False
+        if harmed is not None:
+            self.budget -= 1
+            self.harm[harmed] += 1
+        self.injected[kind] += 1
+        self.world.note(f"FAULT {kind}", function or "")
+        return True
+
+    def copies(self) -> range:
+        """One for each time that something is delivered."""
+        return range(1 + self.strikes("duplicate"))
+
+    def use_everyday_faults(self) -> None:
+        """Duplicates, reordering and crashes: those that a user's handlers must bear."""
+        self.world.latency, self.world.lag = 0.05, 0.5
+        self.rates = {"duplicate": 0.3, "replay": 0.2, "crash before": 0.05, "crash after": 0.2}
+        # More crashes would use up a message's attempts, and fail a test of a sound handler.
+        self.budget, self.most_for_a_component = _MOST_OF_A_KIND, 1

@@ -1,0 +1,292 @@
+"""DynamoDB: tables with conditions, transactions, indexes, streams and expiry."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from fanfold.contract.limits import DAY, KB, MB
+from fanfold_tools.memory.deployment import Deployment, Json
+from fanfold_tools.memory.errors import AwsError, require
+from fanfold_tools.memory.services import expressions
+from fanfold_tools.memory.services.expressions import attribute, plain
+from fanfold_tools.memory.services.sqs import Caller
+
+if TYPE_CHECKING:
+    from fanfold_tools.memory.account import Account
+
+_ITEM_BYTES, _TRANSACTION_BYTES, _MOST_KEYS = 400 * KB, 4 * MB, 100
+_IMAGES = {"NEW_IMAGE": ["New"], "OLD_IMAGE": ["Old"], "NEW_AND_OLD_IMAGES": ["New", "Old"]}
+
+
+class Table:
+    def __init__(self, outputs: Json) -> None:
+        self.keys = _key_names(outputs)
+        self.indexes = {each["name"]: each for each in outputs.get("globalSecondaryIndexes", ())}
+        self.partitions: dict[Any, dict[Any, Json]] = {}  # items by partition key and sort key
+        self.readers: list[Callable[[str, Json], None]] = []  # of its stream
+        self.writes: Counter[Any] = Counter()  # by partition key
+        self._images = _IMAGES.get(outputs.get("streamViewType", ""), [])
+        self._expiry = (outputs.get("ttl") or {}).get("attributeName")
+        self._next_sweep = 0.0
+
+    def items(self) -> list[Json]:
+        return [item for items in self.partitions.values() for item in items.values()]
+
+    def key(self, item: Json) -> tuple[Any, Any]:
+        require(all(name in item for name in self.keys), "The key does not match the schema.")
+        partition, sort = plain(item[self.keys[0]]), plain(item[self.keys[-1]])
+        require("" not in (partition, sort), "A key cannot be empty.")
+        return partition, sort
+
+    def get(self, key: Json) -> Json | None:
+        partition, sort = self.key(key)
+        return self.partitions.get(partition, {}).get(sort)
+
+    def set(self, key: Json, new: Json | None) -> None:
+        partition, sort = self.key(key)
+        items = self.partitions.setdefault(partition, {})
+        old = items.pop(sort, None)
+        self.writes[partition] += 1
+        if new is not None:
+            items[sort] = new
+        if self.readers and new != old:
+            images = {"New": new, "Old": old}
+            change = {f"{age}Image": images[age] for age in self._images if images[age]}
+            change["Keys"] = {name: key[name] for name in self.keys}
+            for read in self.readers:
+                read("REMOVE" if new is None else "MODIFY" if old else "INSERT", change)
+
+    def sweep(self, now: float) -> None:
+        """Delete expired items. As on AWS, an item outlives its time by a day or two."""
+        if self._expiry and now >= self._next_sweep:
+            self._next_sweep = now + DAY
+            for item in self.items():
+                if float(item.get(self._expiry, {}).get("N", math.inf)) < now - DAY:
+                    self.set(item, None)
+
+
+class DynamoDB:
+    """Every read is consistent, whatever it asks for."""
+
+    def __init__(self, account: "Account") -> None:
+        self.account, self.world = account, account.world
+        self.tables: dict[str, Table] = {}
+
+    def deploy(self, deployment: Deployment) -> None:
+        for each in deployment.of_kind("dynamodb:Table"):
+            if "hashKey" in each:  # a table that is only looked up has no known keys
+                self.tables[each["name"]] = Table(each)
+
+    def table(self, name_or_arn: str) -> Table:
+        table = self.tables.get(name_or_arn.rpartition("/")[2])
+        if table is None:
+            raise AwsError("ResourceNotFoundException", f"There is no table {name_or_arn}.")
+        table.sweep(self.world.now)
+        return table
+
+    def get_item(self, caller: Caller, TableName: str, Key: Json, **request: Any) -> Json:
+        item = self.table(TableName).get(Key)
+        self._bill_read(_size(item), request)
+        return {"Item": _projected(item, request)} if item else {}
+
+    def batch_get_item(self, caller: Caller, RequestItems: dict[str, Json]) -> Json:
+        responses, unprocessed = {}, {}
+        for name, asked in RequestItems.items():
+            keys, table = asked["Keys"], self.table(name)
+            done = len({table.key(key) for key in keys})
+            require(0 < done == len(keys) <= _MOST_KEYS, "It takes 1 to 100 distinct keys.")
+            if done > 1 and self.account.faults.strikes("unprocessed keys"):
+                done = self.world.random.randrange(1, done)
+                unprocessed[name] = {**asked, "Keys": keys[done:]}
+            items = [table.get(key) for key in keys[:done]]
+            for item in items:
+                self._bill_read(_size(item), asked)
+            responses[name] = [_projected(item, asked) for item in items if item]
+        return {"Responses": responses, "UnprocessedKeys": unprocessed}
+
+    def query(self, caller: Caller, **request: Any) -> Json:
+        table, text = self.table(request["TableName"]), request["KeyConditionExpression"]
+        candidates: Iterable[Json] | None = None
+        for name, value in re.findall(r"(#?\w+) *= *(:\w+)", text):
+            if "IndexName" not in request and attribute(name, request) == table.keys[0]:
+                partition = plain(request["ExpressionAttributeValues"][value])
+                candidates = table.partitions.get(partition, {}).values()
+        holds = expressions.condition(text)
+        items = table.items() if candidates is None else candidates
+        return self._page(table, [item for item in items if holds(item, request)], request)
+
+    def scan(self, caller: Caller, **request: Any) -> Json:
+        table = self.table(request["TableName"])
+        return self._page(table, table.items(), request)
+
+    def put_item(self, caller: Caller, **request: Any) -> Json:
+        return self._write_alone("Put", request)
+
+    def update_item(self, caller: Caller, **request: Any) -> Json:
+        return self._write_alone("Update", request)
+
+    def delete_item(self, caller: Caller, **request: Any) -> Json:
+        return self._write_alone("Delete", request)
+
+    def batch_write_item(self, caller: Caller, RequestItems: dict[str, list[Json]]) -> Json:
+        require(sum(map(len, RequestItems.values())) <= 25, "It takes 25 writes.")
+        for name, writes in RequestItems.items():
+            for [(action, request)] in (write.items() for write in writes):
+                self._write_alone(action.removesuffix("Request"), {"TableName": name, **request})
+        return {"UnprocessedItems": {}}
+
+    def transact_write_items(
+        self, caller: Caller, TransactItems: list[Json], ClientRequestToken: str = ""
+    ) -> Json:
+        writes = [_Write(self, *write) for each in TransactItems for write in each.items()]
+        keys = {(write.table, write.table.key(write.key)) for write in writes}
+        require(0 < len(keys) == len(writes) <= _MOST_KEYS, "It takes 1 to 100 distinct items.")
+        require(sum(write.size for write in writes) <= _TRANSACTION_BYTES, "It takes 4 MB.")
+        self.account.calls["dynamodb:WriteUnits"] += 2 * sum(write.units for write in writes)
+        reasons = [
+            {"Code": "None"} if w.is_allowed else {"Code": "ConditionalCheckFailed", **w.evidence()}
+            for w in writes
+        ]
+        for fault, code in ("conflict", "TransactionConflict"), ("throttle", "ThrottlingError"):
+            if self.account.faults.strikes(fault, caller, weight=10 if fault == "conflict" else 1):
+                reasons[self.world.random.randrange(len(reasons))] = {"Code": code}
+        if any(reason["Code"] != "None" for reason in reasons):
+            codes = ", ".join(reason["Code"] for reason in reasons)
+            raise AwsError(
+                "TransactionCanceledException", f"[{codes}]", CancellationReasons=reasons
+            )
+        for write in writes:
+            write.commit()
+        return {}
+
+    def _write_alone(self, action: str, request: Json) -> Json:
+        write = _Write(self, action, request)
+        # A write whose condition fails is billed all the same.
+        self.account.calls["dynamodb:WriteUnits"] += write.units
+        if not write.is_allowed:
+            raise AwsError("ConditionalCheckFailedException", **write.evidence())
+        write.commit()
+        wanted = request.get("ReturnValues", "NONE")
+        item = {"NONE": None, "NEW": write.new, "OLD": write.old}[wanted.rpartition("_")[2]]
+        if item and wanted.startswith("UPDATED"):
+            item = {name: item[name] for name in write.updated if name in item}
+        return {"Attributes": dict(item)} if item else {}
+
+    def _page(self, table: Table, items: list[Json], request: Json) -> Json:
+        expressions.check_placeholders(request)
+        keys = table.keys
+        if "IndexName" in request:
+            require(not request.get("ConsistentRead"), "An index has no consistent reads.")
+            index = table.indexes[request["IndexName"]]
+            keys = [*_key_names(index), *keys]
+            items = [item for item in items if all(name in item for name in keys)]
+            if index["projectionType"] != "ALL":
+                kept = {*keys, *index.get("nonKeyAttributes", ())}
+                items = [{n: v for n, v in item.items() if n in kept} for item in items]
+
+        def place(item: Json) -> list[Any]:
+            return [plain(item[name]) for name in keys]
+
+        is_forward = request.get("ScanIndexForward", True)
+        items.sort(key=place, reverse=not is_forward)
+        if "ExclusiveStartKey" in request:
+            start = place(request["ExclusiveStartKey"])
+            items = [i for i in items if (place(i) > start if is_forward else place(i) < start)]
+        limit, size, more = request.get("Limit", math.inf), 0, {}
+        if items and self.account.faults.strikes("short page"):
+            limit = min(limit, self.world.random.randint(1, len(items)))
+        for count, item in enumerate(items, 1):
+            size += _size(item)
+            if count == limit or size >= MB:
+                items, more = items[:count], {"LastEvaluatedKey": {n: item[n] for n in keys}}
+                break
+        self._bill_read(size, request)
+        if "FilterExpression" in request:
+            holds = expressions.condition(request["FilterExpression"])
+            items = [item for item in items if holds(item, request)]
+        return {"Items": [_projected(item, request) for item in items], "Count": len(items), **more}
+
+    def _bill_read(self, size: int, request: Json) -> None:
+        units = max(1, math.ceil(size / (4 * KB)))
+        calls: Any = self.account.calls  # half a unit is no whole number
+        calls["dynamodb:ReadUnits"] += units if request.get("ConsistentRead") else units / 2
+
+
+class _Write:
+    """One Put, Update, Delete or ConditionCheck, worked out but not yet made."""
+
+    def __init__(self, service: DynamoDB, action: str, request: Json) -> None:
+        expressions.check_placeholders(request)
+        self._request, self.table = request, service.table(request["TableName"])
+        self.key: Json = request.get("Key") or request["Item"]
+        self.old = self.table.get(self.key)
+        self.new = self.old
+        self.updated: list[str] = []
+        text = request.get("ConditionExpression")
+        self.is_allowed = not text or expressions.condition(text)(self.old or {}, request)
+        if action == "Put":
+            self.new = dict(request["Item"])
+        elif action == "Delete":
+            self.new = None
+        elif action == "Update" and self.is_allowed:
+            self.new = self._updated(self.old or self.key)
+        self.size = _size(self.new)
+        require(self.size <= _ITEM_BYTES, "Item size has exceeded the maximum allowed size.")
+        self.units = max(1, math.ceil(max(self.size, _size(self.old)) / KB))
+
+    def _updated(self, old: Json) -> Json:
+        new, request = dict(old), self._request
+        for token, value_from in expressions.changes(request.get("UpdateExpression", "")):
+            name = attribute(token, request)
+            require(name not in (*self.updated, *self.table.keys), f"It cannot update {name}.")
+            self.updated.append(name)
+            new[name] = value_from(old, request)
+        return {name: value for name, value in new.items() if value is not None}
+
+    def evidence(self) -> Json:
+        """What a failed condition gives back."""
+        is_asked = self._request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
+        return {"Item": dict(self.old)} if is_asked and self.old else {}
+
+    def commit(self) -> None:
+        if self.new is not self.old:
+            self.table.set(self.key, self.new)
+
+
+def _key_names(schema: Json) -> list[str]:
+    if "keySchemas" in schema:
+        return [each["attributeName"] for each in schema["keySchemas"]]
+    return [schema[name] for name in ("hashKey", "rangeKey") if schema.get(name)]
+
+
+def _projected(item: Json, request: Json) -> Json:
+    if "ProjectionExpression" not in request:
+        return dict(item)
+    names = [
+        attribute(each.strip(), request) for each in request["ProjectionExpression"].split(",")
+    ]
+    return {name: item[name] for name in names if name in item}
+
+
+def _size(item: Json | None) -> int:
+    return sum(len(name) + _value_size(value) for name, value in (item or {}).items())
+
+
+def _value_size(value: Json) -> int:
+    [(kind, content)] = value.items()
+    match kind:
+        case "S":
+            return len(content) if content.isascii() else len(content.encode(errors="replace"))
+        case "N":
+            return (len(content) + 1) // 2 + 1
+        case "B":
+            return len(content)
+        case "M":
+            return 3 + _size(content) + len(content)
+        case "L":
+            return 3 + sum(_value_size(each) + 1 for each in content)
+        case "SS" | "NS" | "BS":
+            return sum(_value_size({kind[0]: each}) for each in content)
+    return 1

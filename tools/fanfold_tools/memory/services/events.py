@@ -1,0 +1,147 @@
+"""EventBridge: buses, rules and their targets."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from fanfold.contract.codec import json_or_text
+from fanfold.contract.limits import BATCH_ENTRIES, MB
+from fanfold_tools.memory.deployment import Deployment, Json
+from fanfold_tools.memory.errors import AwsError, NotModelled, require
+from fanfold_tools.memory.services.patterns import matches
+from fanfold_tools.memory.services.sqs import Caller
+from fanfold_tools.mock_engine import ACCOUNT
+
+if TYPE_CHECKING:
+    from fanfold_tools.memory.account import Account
+
+_BUS = re.compile(r"(arn:aws[\w-]*:events:[a-z0-9-]+:\d{12}:event-bus/)?[\w./-]+", re.ASCII)
+_DETAIL_TYPE_CHARACTERS, _RESOURCE_CHARACTERS = 128, 2048
+
+
+class EventBridge:
+    def __init__(self, account: "Account") -> None:
+        self.account, self.world = account, account.world
+        self._region = ""
+        self._arns: dict[str, str] = {}  # of the programs' buses, by name
+        self._rules: dict[str, list[Json]] = defaultdict(list)  # by the bus's name
+
+    def deploy(self, deployment: Deployment) -> None:
+        self._region = self._region or deployment.region
+        self._arns |= {bus["name"]: bus["arn"] for bus in deployment.of_kind("cloudwatch:EventBus")}
+        for rule in deployment.of_kind("cloudwatch:EventRule"):
+            if rule.get("eventPattern") and rule.get("state") != "DISABLED":
+                targets = deployment.of_kind("cloudwatch:EventTarget")
+                self._rules[_name(rule.get("eventBusName"))].append(
+                    {
+                        "arn": rule["arn"],
+                        "pattern": json.loads(rule["eventPattern"]),
+                        "targets": [each for each in targets if each["rule"] == rule["name"]],
+                    }
+                )
+
+    def describe_event_bus(self, caller: Caller, Name: str = "default") -> Json:
+        """A bus that no program made is taken to exist."""
+        arn = f"arn:aws:events:{self._region}:{ACCOUNT}:event-bus/{_name(Name)}"
+        return {"Name": _name(Name), "Arn": self._arns.get(_name(Name), arn)}
+
+    def put_events(self, caller: Caller, Entries: list[Json]) -> Json:
+        require(0 < len(Entries) <= BATCH_ENTRIES, "It takes 1 to 10 entries.")
+        require(sum(map(_size, Entries)) < MB, "The total size of the entries is over the limit.")
+        for entry in Entries:
+            bus, resources = entry.get("EventBusName", "default"), entry.get("Resources", ())
+            # A partner's bus has slashes in its name, and only its partner can put events on it.
+            require(_BUS.fullmatch(bus) and "/" not in _name(bus), f"EventBusName is {bus!r}.")
+            require(all(len(each) <= _RESOURCE_CHARACTERS for each in resources), "Long resource.")
+        results = [self._put(caller, entry) for entry in Entries]
+        return {"FailedEntryCount": sum("ErrorCode" in r for r in results), "Entries": results}
+
+    def _put(self, caller: Caller, entry: Json) -> Json:
+        self.account.bill("events:PutEvents", _size(entry))
+        source, kind = entry.get("Source", ""), entry.get("DetailType", "")
+        detail = json_or_text(entry.get("Detail", ""))
+        if not (source and 0 < len(kind) <= _DETAIL_TYPE_CHARACTERS):
+            return _refusal("InvalidArgument", "Source or DetailType is not valid.")
+        if source.startswith("aws."):
+            return _refusal("NotAuthorizedForSourceException", "Not authorized for the source.")
+        if not isinstance(detail, dict):
+            return _refusal("MalformedDetail", "Detail is malformed.")
+        if self.account.faults.strikes("failed entry", caller, weight=4):
+            return _refusal("InternalFailure", "Try again.")
+        # An event for a bus that does not exist is accepted too, and matches no rule.
+        bus, resources = entry.get("EventBusName"), entry.get("Resources", ())
+        return {"EventId": self.emit(source, kind, detail, resources, bus)}
+
+    def emit(
+        self, source: str, kind: str, detail: Json, resources: Sequence[str], bus: str | None = None
+    ) -> str:
+        """Put an event as AWS's own services do, and return its id."""
+        event = {
+            "version": "0",
+            "id": (event_id := self.world.token()),
+            "detail-type": kind,
+            "source": source,
+            "account": ACCOUNT,
+            "time": f"{datetime.fromtimestamp(self.world.now, UTC):%Y-%m-%dT%H:%M:%SZ}",
+            "region": self._region,
+            "resources": list(resources),
+            "detail": detail,
+        }
+        self._route(_name(bus), event, is_forwarded=False)
+        return event_id
+
+    def _route(self, bus: str, event: Json, is_forwarded: bool) -> None:
+        if bus in self._arns:
+            self.account.note_arrival(self._arns[bus], _compact(event["detail"]))
+        for rule in self._rules[bus]:
+            for target in rule["targets"] if matches(rule["pattern"], event) else ():
+                for _ in self.account.faults.copies():
+                    self.world.later(
+                        self.world.delay(), self._deliver, rule, target, event, is_forwarded
+                    )
+
+    def _deliver(self, rule: Json, target: Json, event: Json, is_forwarded: bool) -> None:
+        arn = target["arn"]
+        try:
+            if arn.split(":")[2] == "events":
+                require(not is_forwarded, "It came from another bus.", "THIRD_ACCOUNT_HOP_DETECTED")
+                self.account.bill("events:PutEvents", len(_compact(event["detail"])))
+                self._route(_name(arn), event, is_forwarded=True)
+            else:
+                group = (target.get("sqsTarget") or {}).get("messageGroupId")
+                more = {"MessageGroupId": group} if group else {}
+                self.account.deliver(arn, _input(target, event), **more)
+        except AwsError as error:
+            notes = {"RULE_ARN": rule["arn"], "TARGET_ARN": arn}
+            notes |= {"ERROR_CODE": "ERROR_FROM_TARGET", "ERROR_MESSAGE": str(error)}
+            queue = target.get("deadLetterConfig", {}).get("arn")
+            self.account.dead_letter(queue, _compact(event), notes)
+
+
+def _name(bus: str | None) -> str:
+    return (bus or "default").rpartition(":event-bus/")[2]
+
+
+def _refusal(code: str, message: str) -> Json:
+    return {"ErrorCode": code, "ErrorMessage": message}
+
+
+def _size(entry: Json) -> int:
+    parts = [entry.get(key, "") for key in ("Source", "DetailType", "Detail")]
+    return sum(len(part.encode()) for part in [*parts, *entry.get("Resources", ())])
+
+
+def _input(target: Json, event: Json) -> str:
+    if target.get("inputTransformer"):
+        raise NotModelled(f"The memory stack has no input transformer, as {target['arn']} needs.")
+    value: Any = event
+    for name in (target.get("inputPath") or "$").split(".")[1:]:
+        value = value.get(name) if isinstance(value, dict) else None
+    return str(target.get("input") or _compact(value))
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

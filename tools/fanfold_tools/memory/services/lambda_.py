@@ -1,0 +1,214 @@
+"""Lambda: sandboxes, asynchronous invocations with their retries, and reserved concurrency."""
+
+import io
+import json
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fanfold.contract.limits import (
+    ASYNC_BYTES,
+    LAMBDA_MAX_EVENT_AGE,
+    LAMBDA_MAX_RETRIES,
+    SYNC_BYTES,
+)
+from fanfold_tools.memory.deployment import Deployment, Function, Json
+from fanfold_tools.memory.errors import AwsError, Crash, require
+from fanfold_tools.memory.sandbox import Sandbox
+from fanfold_tools.memory.services.mappings import Mapping, QueueMapping, StreamMapping
+from fanfold_tools.memory.services.sqs import Caller
+
+if TYPE_CHECKING:
+    from fanfold_tools.memory.account import Account
+
+THROTTLED = "TooManyRequestsException"
+_KEPT_WARM_SECONDS = 600
+
+
+class Outcome(NamedTuple):
+    answer: Any = None
+    error: Json | None = None
+
+
+class _Event(NamedTuple):
+    function: Function
+    payload: str
+    request_id: str
+    accepted: float
+
+
+class Lambda:
+    def __init__(self, account: "Account") -> None:
+        self.account, self.world = account, account.world
+        self.functions: dict[str, Function] = {}  # by name
+        self.mappings: dict[str, Mapping] = {}  # by UUID
+        self.invocations: Counter[str] = Counter()  # by "component.function"
+        self._reserved: dict[Function, int | None] = {}
+        self._invoke_configs: dict[str, Json] = {}
+        self._running: Counter[Function] = Counter()
+        self._idle: dict[Function, list[Sandbox]] = defaultdict(list)
+        self._throttled: dict[Function, deque[Callable[[], None]]] = defaultdict(deque)
+
+    def deploy(self, deployment: Deployment) -> None:
+        self.functions |= {function.name: function for function in deployment.functions}
+        self._reserved |= {function: function.reserved for function in deployment.functions}
+        for config in deployment.of_kind("lambda:FunctionEventInvokeConfig"):
+            self._invoke_configs[_name(config["functionName"])] = config
+        for outputs in deployment.of_kind("lambda:EventSourceMapping"):
+            if function := self.functions.get(_name(outputs["functionName"])):
+                is_queue = outputs["eventSourceArn"].split(":")[2] == "sqs"
+                mapping = (QueueMapping if is_queue else StreamMapping)(
+                    self.account, function, outputs
+                )
+                mapping.enable(outputs.get("enabled", True))
+                self.mappings[mapping.uuid] = mapping
+
+    def function(self, name_or_arn: str) -> Function:
+        if _name(name_or_arn) not in self.functions:
+            raise AwsError(
+                "ResourceNotFoundException", f"{name_or_arn} is no function of fanfold's."
+            )
+        return self.functions[_name(name_or_arn)]
+
+    def invoke(
+        self,
+        caller: Caller,
+        FunctionName: str,
+        Payload: str | bytes = "{}",
+        InvocationType: str = "RequestResponse",
+    ) -> Json:
+        data = Payload.encode() if isinstance(Payload, str) else Payload
+        most = ASYNC_BYTES if InvocationType == "Event" else SYNC_BYTES
+        require(len(data) <= most, f"It takes {most} bytes.", "RequestEntityTooLargeException")
+        if InvocationType == "Event":
+            self.enqueue(FunctionName, data.decode())
+            return {"StatusCode": 202, "Payload": io.BytesIO()}
+        run = partial(self.run, self.function(FunctionName), json.loads(data))
+        answer, error = run() if caller else self.world.complete(run)
+        if error and error["errorType"] == THROTTLED:
+            raise AwsError(THROTTLED, "Rate Exceeded.")
+        body = io.BytesIO(json.dumps(error or answer).encode())
+        return {"StatusCode": 200, "Payload": body} | (
+            {"FunctionError": "Unhandled"} if error else {}
+        )
+
+    def get_function_concurrency(self, caller: Caller, FunctionName: str) -> Json:
+        reserved = self._reserved[self.function(FunctionName)]
+        return {} if reserved is None else {"ReservedConcurrentExecutions": reserved}
+
+    def put_function_concurrency(
+        self, caller: Caller, FunctionName: str, ReservedConcurrentExecutions: int | None
+    ) -> Json:
+        function = self.function(FunctionName)
+        self._reserved[function] = ReservedConcurrentExecutions
+        for waiting in self._throttled.pop(function, ()):
+            self.world.spawn(0, waiting)
+        return self.get_function_concurrency(caller, FunctionName)
+
+    def delete_function_concurrency(self, caller: Caller, FunctionName: str) -> Json:
+        return self.put_function_concurrency(caller, FunctionName, None)
+
+    def list_event_source_mappings(
+        self, caller: Caller, FunctionName: str = "", EventSourceArn: str = ""
+    ) -> Json:
+        found = [
+            self.get_event_source_mapping(caller, uuid)
+            for uuid, each in self.mappings.items()
+            if _name(FunctionName) in ("", each.function.name)
+            and EventSourceArn in ("", each.source)
+        ]
+        return {"EventSourceMappings": found}
+
+    def get_event_source_mapping(self, caller: Caller, UUID: str) -> Json:
+        mapping = self.mappings[UUID]
+        return {
+            "UUID": UUID,
+            "EventSourceArn": mapping.source,
+            "FunctionArn": mapping.function.arn,
+            "State": "Enabled" if mapping.is_enabled else "Disabled",
+        }
+
+    def update_event_source_mapping(self, caller: Caller, UUID: str, Enabled: bool) -> Json:
+        self.mappings[UUID].enable(Enabled)
+        return self.get_event_source_mapping(caller, UUID)
+
+    def enqueue(self, name_or_arn: str, payload: str) -> None:
+        """Accept an asynchronous invocation. A function that fanfold did not make is not run."""
+        if function := self.functions.get(_name(name_or_arn)):
+            event = _Event(function, payload, self.world.token(), self.world.now)
+            for _ in self.account.faults.copies():
+                self.world.spawn(self.world.delay(), self._attempt, event)
+
+    def run(self, function: Function, event: Any, request_id: str = "") -> Outcome:
+        """From a process: invoke the function, and wait for it."""
+        if self._is_full(function):
+            return Outcome(error={"errorType": THROTTLED, "errorMessage": "Rate Exceeded."})
+        sandbox = self._sandbox(function)
+        self.account.calls["lambda:Invoke"] += 1
+        self.invocations[str(function)] += 1
+        self._running[function] += 1
+        try:
+            outcome = Outcome(sandbox.invoke(event, request_id or self.world.token()))
+        except Crash as crash:
+            self.world.note(sandbox, "ends with", crash)
+            return Outcome(error={"errorType": str(crash), "errorMessage": "the process ended"})
+        except Exception as error:
+            self.world.note(sandbox, "fails with", repr(error))
+            outcome = Outcome(error={"errorType": type(error).__name__, "errorMessage": str(error)})
+        finally:
+            self._running[function] -= 1
+            if waiting := self._throttled.get(function):
+                self.world.spawn(0, waiting.popleft())
+        sandbox.idle_since = self.world.now
+        self._idle[function].append(sandbox)
+        return outcome
+
+    def _is_full(self, function: Function) -> bool:
+        reserved = self._reserved[function]
+        return reserved is not None and self._running[function] >= reserved
+
+    def _sandbox(self, function: Function) -> Sandbox:
+        idle = self._idle[function]
+        if idle and self.world.now - idle[-1].idle_since < _KEPT_WARM_SECONDS:
+            return idle.pop()
+        idle.clear()
+        return self.account.sandbox_class(self.account, function)
+
+    def _attempt(self, event: _Event, attempts: int = 0) -> None:
+        function, config = event.function, self._invoke_configs.get(event.function.name, {})
+        oldest = config.get("maximumEventAgeInSeconds", LAMBDA_MAX_EVENT_AGE)
+        is_limited = self._reserved[function] is not None
+        if self._reserved[function] == 0:
+            self._give_up(event, "ZeroReservedConcurrency", attempts)
+        elif self.world.now - event.accepted > oldest or (
+            is_limited and self.account.faults.strikes("waited too long", function, weight=5)
+        ):
+            self._give_up(event, "EventAgeExceeded", attempts)
+            if waiting := self._throttled.get(function):  # it may have had the free place
+                self.world.spawn(0, waiting.popleft())
+        elif self._is_full(function):
+            self._throttled[function].append(partial(self._attempt, event, attempts))
+        elif error := self.run(function, json.loads(event.payload), event.request_id).error:
+            attempts += 1
+            if attempts > config.get("maximumRetryAttempts", LAMBDA_MAX_RETRIES):
+                self._give_up(event, "RetriesExhausted", attempts, responsePayload=error)
+            else:
+                self.world.spawn(60 * attempts, self._attempt, event, attempts)
+
+    def _give_up(self, event: _Event, condition: str, attempts: int, **response: Json) -> None:
+        config = self._invoke_configs.get(event.function.name, {})
+        if on_failure := config.get("destinationConfig", {}).get("onFailure"):
+            context = {
+                "requestId": event.request_id,
+                "functionArn": f"{event.function.arn}:$LATEST",
+                "condition": condition,
+                "approximateInvokeCount": attempts,
+            }
+            record = {"requestContext": context, "requestPayload": json.loads(event.payload)}
+            text = json.dumps(record | response, ensure_ascii=False, separators=(",", ":"))
+            self.account.deliver(on_failure["destination"], text)
+
+
+def _name(name_or_arn: str) -> str:
+    return name_or_arn.split(":")[6] if name_or_arn.startswith("arn:") else name_or_arn

@@ -1,0 +1,54 @@
+"""CloudWatch Logs, with the runtime's own lines. What a handler prints goes to the test."""
+
+import math
+import shlex
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+from fanfold_tools.memory.deployment import Deployment, Function, Json
+from fanfold_tools.memory.errors import NotModelled
+from fanfold_tools.memory.services.sqs import Caller
+
+if TYPE_CHECKING:
+    from fanfold_tools.memory.account import Account
+
+
+class Logs:
+    def __init__(self, account: "Account") -> None:
+        self.world = account.world
+        self.lines: dict[str, list[tuple[float, str]]] = defaultdict(list)  # by function's name
+
+    def deploy(self, deployment: Deployment) -> None:
+        """A log group needs no making: it is known by its function's name."""
+
+    def write(self, function: Function, line: str) -> None:
+        self.lines[function.name].append((self.world.now, line))
+
+    def filter_log_events(
+        self,
+        caller: Caller,
+        logGroupName: str,
+        startTime: int = 0,
+        endTime: float = math.inf,
+        filterPattern: str = "",
+        **paging: Any,
+    ) -> Json:
+        if filterPattern.startswith(("{", "[", "%")):
+            raise NotModelled("A filter of logs can hold only terms.")
+        name, terms = logGroupName.removeprefix("/aws/lambda/"), shlex.split(filterPattern)
+        either = [term[1:] for term in terms if term.startswith("?")]
+        every = [term for term in terms if not term.startswith("?")]
+        events = [
+            {
+                "eventId": f"{name}-{number}",
+                "logStreamName": "memory",
+                "timestamp": int(time * 1000),
+                "ingestionTime": int(time * 1000),
+                "message": f"{line}\n",
+            }
+            for number, (time, line) in enumerate(self.lines[name])
+            if startTime <= int(time * 1000) <= endTime
+            and all(term in line for term in every)
+            and (every or not either or any(term in line for term in either))
+        ]
+        return {"events": events}

@@ -1,0 +1,236 @@
+"""Event source mappings, which give a function batches from a queue or from a table's stream."""
+
+import base64
+import json
+import math
+import zlib
+from collections import deque
+from collections.abc import Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fanfold.contract.codec import json_or_text
+from fanfold.contract.limits import BATCH_ENTRIES, DAY, SYNC_BYTES
+from fanfold_tools.memory.deployment import Function, Json
+from fanfold_tools.memory.services.patterns import matches
+from fanfold_tools.memory.services.sqs import Queued
+from fanfold_tools.memory.world import Turn
+
+if TYPE_CHECKING:
+    from fanfold_tools.memory.account import Account
+
+# Lambda reads a queue with 5 invocations at first, and adds up to 300 a minute.
+_FIRST_CONSUMERS, _MORE_EACH_SECOND, _MOST_CONSUMERS = 5, 5, 1250
+_LONGEST_STREAM_BACKOFF = 60
+
+
+class Pace(NamedTuple):
+    """What AWS decides for itself about the reading of queues and streams."""
+
+    most_consumers: int = _MOST_CONSUMERS
+    shards: int = 1
+    full_batches: bool = True  # if not, a batch is often smaller than it could be
+
+
+class Mapping:
+    def __init__(self, account: "Account", function: Function, outputs: Json) -> None:
+        self.account, self.world, self.function = account, account.world, function
+        self.outputs = outputs
+        self.uuid: str = outputs.get("uuid") or outputs["id"]
+        self.source: str = outputs["eventSourceArn"]
+        self.window: int = outputs.get("maximumBatchingWindowInSeconds", 0)
+        self.is_enabled = False
+        filters = outputs.get("filterCriteria", {}).get("filters", ())
+        self._patterns = [json.loads(each["pattern"]) for each in filters]
+
+    def enable(self, is_enabled: bool) -> None:
+        self.is_enabled = is_enabled
+
+    def _wants(self, record: Json) -> bool:
+        return not self._patterns or any(matches(each, record) for each in self._patterns)
+
+    def _batch_size(self, most: int) -> int:
+        if self.account.pace.full_batches:
+            return most
+        return min(most, self.world.random.choice((1, 2, 3, most)))
+
+
+class QueueMapping(Mapping):
+    def __init__(self, account: "Account", function: Function, outputs: Json) -> None:
+        super().__init__(account, function, outputs)
+        self._queue = account.sqs.queue(self.source)
+        self._size: int = outputs.get("batchSize", BATCH_ENTRIES)
+        self._limit = (outputs.get("scalingConfig") or {}).get("maximumConcurrency", math.inf)
+        self._consumers = 0
+        self._starting = 0  # of the consumers, those that have yet to ask for a batch
+        self._busy_since = 0.0
+        self._growing: Turn | None = None  # when one more consumer will be allowed
+        self._gathering: Turn | None = None  # the end of the batching window
+        self._has_window_ended = False
+
+    def enable(self, is_enabled: bool) -> None:
+        if is_enabled != self.is_enabled:
+            self.is_enabled = is_enabled
+            (self._queue.readers.append if is_enabled else self._queue.readers.remove)(self._wake)
+            self._wake()
+
+    def _wake(self) -> None:
+        """Start a consumer, if there is a batch for it and Lambda would allow one more."""
+        world = self.world
+        if self._consumers >= min(self._limit, self.account.pace.most_consumers):
+            return
+        # With no lag, one that is starting would take the batch first, and then wake the next.
+        if (self._starting and not world.lag) or not self._is_due():
+            return
+        if not self._consumers:
+            self._busy_since = world.now
+        if self._consumers < _FIRST_CONSUMERS + _MORE_EACH_SECOND * (world.now - self._busy_since):
+            self._consumers += 1
+            self._starting += 1
+            world.spawn(world.delay(), self._consume)
+        elif not (self._growing and self._growing.action):
+            self._growing = world.later(1 / _MORE_EACH_SECOND, self._wake)
+
+    def _is_due(self) -> bool:
+        available = self._queue.available() if self.is_enabled else 0
+        if not available:
+            return False
+        if not self.window or self._has_window_ended or available >= self._size:
+            return True
+        self._gathering = self._gathering or self.world.later(self.window, self._end_window)
+        return False
+
+    def _end_window(self) -> None:
+        self._gathering, self._has_window_ended = None, True
+        self._wake()
+
+    def _consume(self) -> None:
+        self._starting -= 1
+        while self._is_due():
+            batch = self._queue.receive(self._batch_size(self._size), SYNC_BYTES)
+            self.world.cancel(self._gathering)
+            self._gathering, self._has_window_ended = None, False
+            if batch:
+                self._wake()
+                self._deliver(batch)
+            self.world.sleep(self.world.delay() / 10)
+        self._consumers -= 1
+
+    def _deliver(self, batch: Sequence[Queued]) -> None:
+        account, queue, received = self.account, self._queue, self.world.now
+        receipts = [message.receipt for message in batch]
+        for start in range(0, len(batch), BATCH_ENTRIES):
+            some = batch[start : start + BATCH_ENTRIES]
+            account.bill("sqs:ReceiveMessage", sum(len(message.body) for message in some))
+        records = [self._record(message) for message in batch]
+        if self._patterns:  # Lambda deletes what its filters reject
+            records = [r for r in records if self._wants({**r, "body": json_or_text(r["body"])})]
+        failed = self._invoke(records) if records else set()
+        deleted = 0
+        for message, receipt in zip(batch, receipts, strict=True):
+            if message.id not in failed:
+                queue.delete(message)
+                deleted += 1
+            elif queue.holder_of(receipt) and message.is_hidden and not message.reveal:
+                queue.hide(message, received + queue.visibility - self.world.now)
+        if deleted:
+            account.calls["sqs:DeleteMessageBatch"] += math.ceil(deleted / BATCH_ENTRIES)
+
+    def _invoke(self, records: list[Json]) -> set[str]:
+        """The ids of the messages that failed."""
+        everything = {record["messageId"] for record in records}
+        answer, error = self.account.lambda_.run(self.function, {"Records": records})
+        if error:
+            return everything
+        if "ReportBatchItemFailures" not in self.outputs.get("functionResponseTypes", ()):
+            return set()
+        failed = {each["itemIdentifier"] for each in (answer or {}).get("batchItemFailures") or ()}
+        return failed if failed <= everything else everything
+
+    def _record(self, message: Queued) -> Json:
+        return {
+            "eventSource": "aws:sqs",
+            "eventSourceARN": self.source,
+            "messageId": message.id,
+            "receiptHandle": message.receipt,
+            "body": message.body,
+            "attributes": message.system_attributes(),
+            "messageAttributes": {
+                name: _attribute(value) for name, value in message.attributes.items()
+            },
+        }
+
+
+def _attribute(value: Json) -> Json:
+    if "BinaryValue" in value:
+        encoded = base64.b64encode(value["BinaryValue"]).decode()
+        return {"dataType": value["DataType"], "binaryValue": encoded}
+    return {"dataType": value["DataType"], "stringValue": value["StringValue"]}
+
+
+class StreamMapping(Mapping):
+    """Each shard has one consumer. Only the records of one item are sure to share a shard."""
+
+    def __init__(self, account: "Account", function: Function, outputs: Json) -> None:
+        super().__init__(account, function, outputs)
+        self._size: int = outputs.get("batchSize", 100)
+        self._shards: list[deque[Json]] = [deque() for _ in range(account.pace.shards)]
+        self._being_read: set[int] = set()
+        account.dynamodb.table(self.source.split("/")[1]).readers.append(self._record)
+
+    def enable(self, is_enabled: bool) -> None:
+        self.is_enabled = is_enabled
+        for shard in range(len(self._shards)):
+            self._wake(shard)
+
+    def _record(self, event: str, change: Json) -> None:
+        record = {
+            "eventSource": "aws:dynamodb",
+            "eventSourceARN": self.source,
+            "eventName": event,
+            "dynamodb": change,
+        }
+        if self._wants(record):
+            shard = zlib.crc32(repr(change["Keys"]).encode()) % len(self._shards)
+            self._shards[shard].append(record)
+            self._wake(shard)
+
+    def _wake(self, shard: int) -> None:
+        if self.is_enabled and self._shards[shard] and shard not in self._being_read:
+            self._being_read.add(shard)
+            self.world.spawn(self.world.delay(), self._consume, shard)
+
+    def _consume(self, shard: int) -> None:
+        records = self._shards[shard]
+        while records and self.is_enabled:
+            size = self._batch_size(self._size)
+            if len(records) < size:
+                self.world.sleep(self.window)
+            batch = list(islice(records, size))
+            self._deliver(batch)
+            self.world.sleep(self.world.delay() / 4)
+            if not self.account.faults.strikes("replay"):
+                for _ in batch:
+                    records.popleft()
+        self._being_read.remove(shard)
+
+    def _deliver(self, batch: list[Json]) -> None:
+        account, function = self.account, self.function
+        retries = self.outputs.get("maximumRetryAttempts", -1)
+        attempts = DAY // _LONGEST_STREAM_BACKOFF if retries < 0 else retries + 1
+        if account.faults.strikes("stream gives up", function, weight=2):
+            account.faults.harm[function.wiring.component] += attempts
+            attempts = 0
+        for attempt in range(attempts):
+            _, error = account.lambda_.run(function, {"Records": batch})
+            if not error:
+                return
+            self.world.sleep(
+                min((self.world.delay() or 0.1) * 2 ** min(attempt, 20), _LONGEST_STREAM_BACKOFF)
+            )
+        record: dict[str, Any] = {
+            "requestContext": {"functionArn": function.arn, "condition": "RetryAttemptsExhausted"},
+            "DDBStreamBatchInfo": {"streamArn": self.source, "batchSize": len(batch)},
+        }
+        if on_failure := self.outputs.get("destinationConfig", {}).get("onFailure"):
+            account.deliver(on_failure["destinationArn"], json.dumps(record))

@@ -1,0 +1,128 @@
+"""EventBridge Scheduler: a program's schedules, and the timers that its functions set."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from fanfold.contract.limits import KB
+from fanfold_tools.memory.deployment import Deployment, Json
+from fanfold_tools.memory.errors import AwsError, require
+from fanfold_tools.memory.services.cron import firings
+from fanfold_tools.memory.services.sqs import Caller
+from fanfold_tools.memory.world import Kind, Turn
+
+if TYPE_CHECKING:
+    from fanfold_tools.memory.account import Account
+
+
+@dataclass
+class _Schedule:
+    name: str  # as "group/name"
+    times: Iterator[float]
+    target: str
+    input: str
+    dlq: str | None
+    group_id: str | None  # for a FIFO queue
+    is_deleted_after: bool = False
+    next_firing: Turn | None = None
+
+
+class Scheduler:
+    def __init__(self, account: "Account") -> None:
+        self.account, self.world = account, account.world
+        self.schedules: dict[str, _Schedule] = {}  # the enabled ones
+
+    def deploy(self, deployment: Deployment) -> None:
+        for each in deployment.of_kind("scheduler:Schedule"):
+            if each.get("state") != "DISABLED":
+                now, target = self.world.now, each["target"]
+                zone = each.get("scheduleExpressionTimezone", "UTC")
+                times = (t for t in firings(each["scheduleExpression"], zone, now) if t >= now)
+                dlq = target.get("deadLetterConfig", {}).get("arn")
+                group_id = target.get("sqsParameters", {}).get("messageGroupId")
+                name, text = each["arn"].partition("/")[2], target.get("input", "{}")
+                self._add(_Schedule(name, times, target["arn"], text, dlq, group_id))
+
+    def create_schedule(
+        self,
+        caller: Caller,
+        Name: str,
+        ScheduleExpression: str,
+        Target: Json,
+        GroupName: str = "default",
+        ScheduleExpressionTimezone: str = "UTC",
+        ActionAfterCompletion: str = "NONE",
+        **others: Any,
+    ) -> Json:
+        name, text = f"{GroupName}/{Name}", Target.get("Input", "{}")
+        require(re.fullmatch(r"[\w.-]{1,64}", Name, re.ASCII), f"{Name!r} is no schedule's name.")
+        require(len(text.encode()) <= 256 * KB, "A schedule's input holds at most 256 KB.")
+        if name in self.schedules:
+            raise AwsError("ConflictException", f"Schedule {Name} already exists.")
+        times = firings(ScheduleExpression, ScheduleExpressionTimezone, self.world.now)
+        dlq = Target.get("DeadLetterConfig", {}).get("Arn")
+        group_id = Target.get("SqsParameters", {}).get("MessageGroupId")
+        is_deleted_after = ActionAfterCompletion == "DELETE"
+        self._add(_Schedule(name, times, Target["Arn"], text, dlq, group_id, is_deleted_after))
+        return {"ScheduleArn": _arn(name)}
+
+    def delete_schedule(self, caller: Caller, Name: str, GroupName: str = "default") -> Json:
+        if f"{GroupName}/{Name}" not in self.schedules:
+            raise AwsError("ResourceNotFoundException", f"Schedule {Name} does not exist.")
+        self.world.cancel(self.schedules.pop(f"{GroupName}/{Name}").next_firing)
+        return {}
+
+    def fire(self, arn: str) -> bool:
+        """Deliver a schedule now, out of turn, if it is enabled."""
+        schedule = self.schedules.get(arn.partition("/")[2])
+        if schedule:
+            self._deliver(schedule, self.world.now)
+        return bool(schedule)
+
+    def _add(self, schedule: _Schedule) -> None:
+        self.schedules[schedule.name] = schedule
+        self._plan(schedule)
+
+    def _plan(self, schedule: _Schedule) -> None:
+        due = next(schedule.times, None)
+        if due is not None:
+            lateness = self.world.random.random() * self.account.faults.scheduler_lateness
+            seconds = due - self.world.now + lateness
+            schedule.next_firing = self.world.later(
+                seconds, self._fire, schedule, due, kind=Kind.TIMER
+            )
+        elif schedule.is_deleted_after:
+            del self.schedules[schedule.name]
+
+    def _fire(self, schedule: _Schedule, due: float) -> None:
+        self._deliver(schedule, due)
+        self._plan(schedule)
+
+    def _deliver(self, schedule: _Schedule, due: float) -> None:
+        self.account.bill("scheduler:Invocation")
+        context = {
+            "schedule-arn": _arn(schedule.name),
+            "scheduled-time": f"{datetime.fromtimestamp(due, UTC):%Y-%m-%dT%H:%M:%SZ}",
+            "execution-id": self.world.token()[:16],
+            "attempt-number": "1",
+        }
+        body = re.sub(
+            r"<aws\.scheduler\.([\w-]+)>", lambda m: context.get(m[1], m[0]), schedule.input
+        )
+        more = {"MessageGroupId": schedule.group_id} if schedule.group_id else {}
+        try:
+            for _ in self.account.faults.copies():
+                self.account.deliver(schedule.target, body, **more)
+        except AwsError as error:
+            notes = {"SCHEDULE_ARN": _arn(schedule.name), "TARGET_ARN": schedule.target}
+            notes |= {"ERROR_CODE": error.response["Error"]["Code"], "ERROR_MESSAGE": str(error)}
+            # Scheduler's dead letter holds the request that it made, with the input inside.
+            request = {"Payload" if ":lambda:" in schedule.target else "MessageBody": body}
+            self.account.dead_letter(schedule.dlq, json.dumps(request), notes)
+
+
+def _arn(name: str) -> str:
+    return f"arn:aws:scheduler:::schedule/{name}"

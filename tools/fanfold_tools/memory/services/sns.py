@@ -1,0 +1,170 @@
+"""SNS: topics with filters, raw delivery and dead-letter queues."""
+
+import base64
+import hashlib
+import json
+import re
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from fanfold.contract.codec import json_or_text
+from fanfold.contract.limits import SNS_BYTES
+from fanfold_tools.memory.deployment import Deployment, Json
+from fanfold_tools.memory.errors import AwsError, require
+from fanfold_tools.memory.services.patterns import matches
+from fanfold_tools.memory.services.sqs import Caller, each_entry, message_size
+
+if TYPE_CHECKING:
+    from fanfold_tools.memory.account import Account
+
+_INVALID = "ParameterValueInvalid"
+_NAME = re.compile(r"(?!aws\.|amazon\.)(?=.{1,256}$)[\w-]+(\.[\w-]+)*", re.ASCII | re.IGNORECASE)
+# Emoji are among the characters that UTF-16 writes as surrogates.
+_SURROGATE = re.compile("[\ud800-\udfff\U00010000-\U0010ffff]")
+_RAW_ATTRIBUTES = 10
+
+
+class SNS:
+    def __init__(self, account: "Account") -> None:
+        self.account, self.world = account, account.world
+        self._subscriptions: dict[str, list[Json]] = defaultdict(list)  # by topic
+
+    def deploy(self, deployment: Deployment) -> None:
+        for each in deployment.of_kind("sns:TopicSubscription"):
+            policies = {
+                name: json.loads(each.get(name) or "{}")
+                for name in ("filterPolicy", "redrivePolicy")
+            }
+            self._subscriptions[each["topic"]].append(each | policies)
+
+    def subscribe(
+        self, caller: Caller, TopicArn: str, Protocol: str, Endpoint: str, Attributes: Any = ()
+    ) -> Json:
+        given, name = dict(Attributes), self.world.token()
+        self._subscriptions[TopicArn].append(
+            {
+                "id": name,
+                "protocol": Protocol,
+                "endpoint": Endpoint,
+                "rawMessageDelivery": given.get("RawMessageDelivery") == "true",
+                "filterPolicy": json.loads(given.get("FilterPolicy", "{}")),
+                "filterPolicyScope": given.get("FilterPolicyScope"),
+                "redrivePolicy": json.loads(given.get("RedrivePolicy", "{}")),
+            }
+        )
+        return {"SubscriptionArn": f"{TopicArn}:{name}"}
+
+    def list_subscriptions_by_topic(self, caller: Caller, TopicArn: str) -> Json:
+        listed = [
+            {
+                "SubscriptionArn": f"{TopicArn}:{each['id']}",
+                "TopicArn": TopicArn,
+                "Protocol": each["protocol"],
+                "Endpoint": each["endpoint"],
+            }
+            for each in self._subscriptions[TopicArn]
+        ]
+        return {"Subscriptions": listed}
+
+    def publish(self, caller: Caller, TopicArn: str, **entry: Any) -> Json:
+        self.account.bill("sns:Publish", _size(entry))
+        require(_size(entry) <= SNS_BYTES, "Message too long.", "InvalidParameter")
+        return {"MessageId": self._publish(TopicArn, entry)}
+
+    def publish_batch(
+        self, caller: Caller, TopicArn: str, PublishBatchRequestEntries: list[Json]
+    ) -> Json:
+        entries = PublishBatchRequestEntries
+        size = sum(map(_size, entries))
+        require(size <= SNS_BYTES, f"The batch has {size} bytes.", "BatchRequestTooLong")
+        self.account.bill("sns:PublishBatch", size)
+        return each_entry(self.account, caller, entries, lambda e: self._publish(TopicArn, e))
+
+    def _publish(self, topic: str, entry: Json) -> str:
+        attributes = entry.get("MessageAttributes") or {}
+        values = {name: _checked_value(name, value) for name, value in attributes.items()}
+        require(entry["Message"], "Empty message.", "InvalidParameter")
+        is_fifo, message_id = topic.endswith(".fifo"), self.world.token()
+        require(not is_fifo or "MessageGroupId" in entry, "It needs a group.", "InvalidParameter")
+        self.account.note_arrival(topic, entry["Message"])
+        for each in self._subscriptions[topic]:
+            if policy := each["filterPolicy"]:
+                on_body = each.get("filterPolicyScope") == "MessageBody"
+                subject = json_or_text(entry["Message"]) if on_body else values
+                if not (isinstance(subject, dict) and matches(policy, subject)):
+                    continue
+            for _ in range(1) if is_fifo else self.account.faults.copies():
+                self._deliver(each, topic, message_id, entry)
+        return message_id
+
+    def _deliver(self, subscription: Json, topic: str, message_id: str, entry: Json) -> None:
+        endpoint, more = subscription["endpoint"], {}
+        if subscription["protocol"] == "lambda":
+            body = json.dumps(self._envelope(topic, message_id, entry, for_lambda=True))
+            event = f'{{"Records":[{{"EventSource":"aws:sns","Sns":{body}}}]}}'
+            self.account.lambda_.enqueue(endpoint, event)
+            return
+        if subscription["protocol"] != "sqs":  # an e-mail or a URL: nothing leaves the process
+            return
+        if subscription.get("rawMessageDelivery"):
+            body, attributes = entry["Message"], entry.get("MessageAttributes") or {}
+            if len(attributes) > _RAW_ATTRIBUTES:  # SNS discards such a message
+                return
+            more["MessageAttributes"] = attributes
+        else:
+            body = json.dumps(self._envelope(topic, message_id, entry), ensure_ascii=False)
+        if topic.endswith(".fifo") and endpoint.endswith(".fifo"):
+            by_content = hashlib.sha256(entry["Message"].encode()).hexdigest()
+            more["MessageGroupId"] = entry["MessageGroupId"]
+            more["MessageDeduplicationId"] = entry.get("MessageDeduplicationId", by_content)
+        try:
+            self.account.deliver(endpoint, body, **more)
+        except AwsError as error:
+            cause = error.response["Error"]
+            notes = {"ErrorCode": cause["Code"], "ErrorMessage": cause["Message"]}
+            queue = subscription["redrivePolicy"].get("deadLetterTargetArn")
+            self.account.dead_letter(queue, body, notes)
+
+    def _envelope(self, topic: str, message_id: str, entry: Json, for_lambda: bool = False) -> Json:
+        attributes = {}
+        for name, each in (entry.get("MessageAttributes") or {}).items():
+            if "BinaryValue" in each:
+                text = base64.b64encode(each["BinaryValue"]).decode()
+                attributes[name] = {"Type": "Binary", "Value": text}
+            else:  # Lambda gets a number or an array as text
+                kind = "String" if for_lambda else each["DataType"]
+                attributes[name] = {"Type": kind, "Value": each["StringValue"]}
+        return {
+            "Type": "Notification",
+            "MessageId": message_id,
+            "TopicArn": topic,
+            **({"Subject": entry.get("Subject")} if for_lambda or "Subject" in entry else {}),
+            "Message": entry["Message"],
+            "Timestamp": f"{datetime.fromtimestamp(self.world.now, UTC):%Y-%m-%dT%H:%M:%S}.000Z",
+            **({"MessageAttributes": attributes} if for_lambda or attributes else {}),
+        }
+
+
+def _size(entry: Json) -> int:
+    return message_size(entry["Message"], entry.get("MessageAttributes") or {})
+
+
+def _checked_value(name: str, attribute: Json) -> Any:
+    """An attribute's value as a filter sees it."""
+    require(_NAME.fullmatch(name), f"{name!r} is no name for an attribute.", _INVALID)
+    if attribute["DataType"].startswith("Binary"):
+        return {}  # no filter matches it
+    text = attribute.get("StringValue", "")
+    require(text, f"The attribute {name!r} is empty.", _INVALID)
+    require(not _SURROGATE.search(text), f"The attribute {name!r} has a surrogate.", _INVALID)
+    if attribute["DataType"] == "String.Array":
+        values = json_or_text(text)
+        is_flat = isinstance(values, list) and not any(isinstance(v, dict | list) for v in values)
+        require(is_flat, f"The attribute {name!r} is no array of scalars.", _INVALID)
+        return values
+    if attribute["DataType"].startswith("Number"):
+        number = json_or_text(text)
+        require(type(number) in (int, float), f"The attribute {name!r} is no number.", _INVALID)
+        return number
+    return text

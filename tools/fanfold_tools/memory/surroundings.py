@@ -1,0 +1,126 @@
+"""Gives a handler its function's environment, working directory and modules, and takes them back.
+
+They stay in place until another function's handler runs or the test gets control back, because
+changing them for every item would cost more than the item does.
+"""
+
+import os
+import sys
+from collections import defaultdict
+from contextlib import ExitStack, chdir
+from dataclasses import dataclass, field
+from itertools import islice
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from fanfold_tools.memory.deployment import Function
+
+if TYPE_CHECKING:
+    from fanfold_tools.memory.sandbox import Sandbox
+
+# With these, a handler that a test runs cannot act in the developer's own AWS account.
+_NO_ACCOUNT = {
+    "AWS_ACCESS_KEY_ID": "testing",
+    "AWS_SECRET_ACCESS_KEY": "testing",
+    "AWS_SESSION_TOKEN": "testing",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+@dataclass
+class _Imports:
+    """What one function has imported from its handler's folder, and from where."""
+
+    modules: dict[str, ModuleType] = field(default_factory=dict)
+    path: list[str] = field(default_factory=list)
+
+
+class Surroundings:
+    def __init__(self) -> None:
+        self.running: Sandbox | None = None  # whose handler is running at this moment
+        self._function: Function | None = None
+        self._undo = ExitStack()
+        self._imports: dict[Function, _Imports] = defaultdict(_Imports)
+
+    def enter(self, sandbox: "Sandbox") -> None:
+        function = sandbox.function
+        if function is not self._function:
+            self.leave()
+            self._function = function
+            self._set_variables(function)
+            if function.source:
+                self._undo.enter_context(chdir(function.source.folder))
+                self._lend_modules(self._imports[function], f"{function.source.root}{os.sep}")
+        self.running = sandbox
+
+    def leave(self) -> None:
+        self._function = None
+        self._undo.close()
+
+    def _set_variables(self, function: Function) -> None:
+        region = function.arn.split(":")[3]
+        variables = {
+            **_NO_ACCOUNT,
+            "AWS_REGION": region,
+            "AWS_DEFAULT_REGION": region,
+            "AWS_LAMBDA_FUNCTION_NAME": function.name,
+            "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": str(function.memory),
+            **function.variables,
+        }
+        self._undo.callback(_restore, {name: os.environ.get(name) for name in variables})
+        os.environ.update(variables)
+
+    def _lend_modules(self, own: _Imports, root: str) -> None:
+        """Each function imports its own copy of a module, as on Lambda, under its own `env`.
+
+        A module that the test has imported is shared instead, so that the test can patch it.
+        """
+        path, count = sys.path[:], len(sys.modules)
+        sys.path += own.path
+        for name, module in own.modules.items():
+            if sys.modules.setdefault(name, module) is module:
+                _set_in_package(name, module)
+
+        def take_back() -> None:
+            newest = islice(reversed(sys.modules.items()), max(0, len(sys.modules) - count))
+            taken = [(name, module) for name, module in newest if _is_under(module, root)]
+            own.modules = dict(reversed(taken))
+            for name in own.modules:
+                del sys.modules[name]
+            for name in own.modules:
+                _set_in_package(name, None)
+            own.path = [each for each in sys.path if each not in path]
+            sys.path[:] = path
+
+        self._undo.callback(take_back)
+
+
+def _restore(variables: dict[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def _is_under(module: object, root: str) -> bool:
+    # Not getattr, which would wake the modules that a library loads lazily.
+    fields = object.__getattribute__(module, "__dict__") if isinstance(module, ModuleType) else {}
+    file = fields.get("__file__")
+    places = [file] if file else getattr(fields.get("__path__"), "_path", fields.get("__path__"))
+    # A virtual environment may lie inside the handlers' folder.
+    return any(
+        f"{place}{os.sep}".startswith(root) and "site-packages" not in place[len(root) :]
+        for place in places or ()
+    )
+
+
+def _set_in_package(name: str, module: ModuleType | None) -> None:
+    """`from . import x` looks at the package first, and the package may be the test's."""
+    parent, _, own_name = name.rpartition(".")
+    if package := sys.modules.get(parent):
+        fields = vars(package)
+        if module is not None:
+            fields.setdefault(own_name, module)
+        elif isinstance(fields.get(own_name), ModuleType):
+            del fields[own_name]
