@@ -1,9 +1,25 @@
-"""What goes into a function's zip. The rest of fanfold needs only these names."""
+"""What goes into a function's zip. The rest of fanfold needs only these names.
+
+`locate` finds a handler, `build` makes its zip, and `check_imports` compares the two.
+"""
 
 from .bundle import Bundle, build
-from .sources import BundleError, Source, locate, source_files
+from .errors import BundleError
+from .files import source_files
+from .imports import check_imports
+from .sources import Source, check_condition, locate
 
 SOURCE_VARIABLE = "FANFOLD_SOURCE"
 """In a stack that is not built for Lambda, each handler's function holds `Source.path` here."""
 
-__all__ = ["SOURCE_VARIABLE", "Bundle", "BundleError", "Source", "build", "locate", "source_files"]
+__all__ = [
+    "SOURCE_VARIABLE",
+    "Bundle",
+    "BundleError",
+    "Source",
+    "build",
+    "check_condition",
+    "check_imports",
+    "locate",
+    "source_files",
+]

@@ -1,31 +1,28 @@
-"""Build the zip that Lambda runs: the runtime, a folder of handlers, and its requirements."""
+"""Builds the zip that Lambda runs: the runtime, the handlers' package, and its requirements."""
 
 import base64
+import functools
 import hashlib
-import importlib.resources
-import os
-import re
-import subprocess
-import sys
-import sysconfig
-import tempfile
-import time
 import zipfile
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from uv import find_uv_bin
-
-from .sources import BundleError, HandlerNotFoundError, Source, locate, package_root, source_files
+from . import cache
+from .bytecode import Compiler, choose_compiler
+from .contents import Contents, gather
+from .errors import BundleError, HandlerNotFoundError
+from .pyproject import matcher
+from .secrets import refuse_secrets
+from .sources import Source, locate
+from .target import Target
 
 __all__ = ["Bundle", "BundleError", "HandlerNotFoundError", "Source", "build", "locate"]
 
 MAX_DIRECT_UPLOAD = 50_000_000
 MAX_UNZIPPED = 250 * 2**20
-CPUS = {"arm64": "aarch64", "x86_64": "x86_64"}
-KEEP_UNUSED_ZIPS_SECONDS = 7 * 24 * 3600
+# Layers count towards Lambda's limit too, so bytecode must leave some room for them.
+MAX_WITH_BYTECODE = 200 * 2**20
 
 
 @dataclass(frozen=True)
@@ -37,126 +34,69 @@ class Bundle:
     """In base64, as Lambda reports it."""
     size: int
     needs_s3: bool
+    contents: Contents = field(compare=False, repr=False)
+
+    @property
+    def watched(self) -> tuple[Path, ...]:
+        """The user's files and folders in which an edit changes the zip."""
+        return self.contents.watched
 
 
-def build(folder: Path | None, *, runtime: str, architecture: str, for_host: bool) -> Bundle:
-    """Bundle a folder of handlers, or with `None` the runtime alone."""
-    platform = _lambda_platform(runtime, architecture)
-    files = _under("fanfold", Path(str(importlib.resources.files("fanfold"))))
-    installed: dict[str, Path] = {}
-    if folder is not None:
-        if not folder.is_dir():
-            raise BundleError(f"There is no folder {folder} to bundle.")
-        root = package_root(folder.resolve())
-        files |= _under(f"handlers/{root.name}", root)
-        requirements = folder.absolute() / "requirements.txt"
-        if requirements.is_file():
-            site = _install(requirements, [] if for_host else platform)
-            installed = {f.relative_to(site).as_posix(): f for f in site.rglob("*") if f.is_file()}
-            if clashes := sorted(files.keys() & installed.keys()):
-                raise BundleError(
-                    f"{requirements} installs {clashes[0]}, which every bundle already has. "
-                    "Remove that requirement."
-                )
-    _check_size(folder, files | installed)
+def build(
+    folder: Path | None,
+    *,
+    runtime: str,
+    architecture: str,
+    for_host: bool,
+    bytecode: bool | str = True,
+) -> Bundle:
+    """Bundle a handler's folder (`Source.folder`), or with `None` the runtime alone.
+
+    :param bytecode: Whether to add bytecode, or the exact Python that must compile it.
+    """
+    contents = gather(folder, Target.of(runtime, architecture, for_host))
+    _check_size(folder, contents.files)
+    compiler = choose_compiler(contents.target, bytecode)
 
     # Read once, so that an edit during the build cannot be cached under the older key.
-    code = {name: file.read_bytes() for name, file in sorted(files.items())}
-    key = _key(
-        [Path(__file__).read_bytes()],
-        (part for name, data in code.items() for part in (name.encode(), data)),
-        map(os.fsencode, sorted(installed.values())),
-    )
-    path = _cache("zips") / f"{key}.zip"
-    try:
-        os.utime(path)
-    except FileNotFoundError:
-        _write_zip(path, code | {name: file.read_bytes() for name, file in installed.items()})
-        _prune(path.parent)
+    # An installed file's path stands for its content, because the path holds the cache's key.
+    fixed = {n: f for n, f in contents.files.items() if not n.startswith(("fanfold/", "handlers/"))}
+    read = {name: file.read_bytes() for name, file in contents.files.items() if name not in fixed}
+    unasked = _unasked(contents.own)
+
+    def make(path: Path) -> None:
+        files = read | {name: file.read_bytes() for name, file in fixed.items()}
+        refuse_secrets((contents.own[name], files[name]) for name in unasked)
+        _write_zip(path, _with_bytecode(files, compiler) if compiler else files)
+
+    recipe = [_own_code(), compiler.version if compiler else "", cache.key_of_files(read)]
+    key = cache.key([*recipe, *unasked, *sorted(map(str, fixed.values()))])
+    path = cache.entry("zips", f"{key}.zip", make)
     with path.open("rb") as stream:
         sha256 = base64.b64encode(hashlib.file_digest(stream, "sha256").digest()).decode()
     size = path.stat().st_size
-    return Bundle(path, sha256, size, needs_s3=size > MAX_DIRECT_UPLOAD)
+    return Bundle(path, sha256, size, size > MAX_DIRECT_UPLOAD, contents)
 
 
-def _under(prefix: str, folder: Path) -> dict[str, Path]:
-    return {f"{prefix}/{name}": file for name, file in source_files(folder).items()}
+def _unasked(own: Mapping[str, Path]) -> list[str]:
+    """Return the names of the user's files that `allow_secrets` does not cover."""
+    allowed_in = functools.cache(lambda parent: matcher(parent, "allow_secrets"))
+    return sorted(name for name, file in own.items() if not allowed_in(file.parent)(file))
 
 
-def _lambda_platform(runtime: str, architecture: str) -> list[str]:
-    version = re.fullmatch(r"python3\.(\d+)", runtime)
-    if not version:
-        raise BundleError(f'runtime is "{runtime}", but must be a Python, such as "python3.13".')
-    if architecture not in CPUS:
-        raise BundleError(f'architecture is "{architecture}", but must be "arm64" or "x86_64".')
-    # From 3.12 Lambda runs Amazon Linux 2023. Before, glibc is 2.26, and uv's next below is 2.17.
-    glibc = "2_34" if int(version[1]) >= 12 else "2_17"
-    return [
-        f"--python-version=3.{version[1]}",
-        f"--python-platform={CPUS[architecture]}-manylinux_{glibc}",
-    ]
+def _with_bytecode(files: dict[str, bytes], compiler: Compiler) -> dict[str, bytes]:
+    """Add bytecode for every module, or for the runtime alone where the zip has no room."""
+    compiled = files | compiler.compile(files)
+    if sum(map(len, compiled.values())) <= MAX_WITH_BYTECODE:
+        return compiled
+    compiled = {n: data for n, data in compiled.items() if n in files or n.startswith("fanfold/")}
+    return compiled if sum(map(len, compiled.values())) <= MAX_UNZIPPED else files
 
 
-def _install(requirements: Path, platform: list[str]) -> Path:
-    """Return a cached folder of the requirements, installed for `platform` or else the host."""
-    target = platform or [sys.version, sysconfig.get_platform()]
-    site = _cache("requirements") / _key(map(str.encode, target), _inputs(requirements, set()))
-    if site.is_dir():
-        return site
-    with tempfile.TemporaryDirectory(dir=site.parent) as scratch:
-        fresh = Path(scratch, "site")
-        fresh.mkdir()
-        command = [
-            *(find_uv_bin(), "pip", "install", "--quiet", "--color=never", *platform),
-            *("--only-binary=:all:", "--no-installer-metadata", "--link-mode=copy"),
-            *(f"--python={sys.executable}", f"--target={fresh}", "-r", requirements.name),
-        ]
-        done = subprocess.run(
-            command, cwd=requirements.parent, capture_output=True, encoding="utf-8", check=False
-        )
-        if done.returncode:
-            where = " ".join(flag.partition("=")[2] for flag in platform) or "on this machine"
-            raise BundleError(
-                f"Cannot install {requirements} from wheels for Python {where}:\n{done.stderr}"
-            )
-        _remove_host_traces(fresh)
-        try:
-            fresh.rename(site)
-        except OSError:
-            if not site.is_dir():  # Otherwise a concurrent build got there first.
-                raise
-    return site
-
-
-def _inputs(requirements: Path, seen: set[Path]) -> Iterator[bytes]:
-    """Yield a requirements file's content, and that of the local files that it names."""
-    seen.add(requirements.resolve())
-    content = requirements.read_bytes()
-    yield content
-    # Only ASCII matters here, and dropping NULs lets it show through UTF-16.
-    text = re.sub(r"(^|\s)#.*", "", os.fsdecode(content.replace(b"\0", b"")))
-    if editable := re.search(r"(?<![\w.-])(-e|--editable)[ =].*", text):
-        raise BundleError(
-            f'{requirements}: "{editable[0].strip()}" would point at this machine. '
-            "Name a wheel instead."
-        )
-    for word in re.findall(r"[\w./\\+:-]+", text):
-        path = requirements.parent / re.sub(r"^(file:(//)?|-[rcf])", "", word)
-        if os.path.isdir(path):
-            yield from (wheel.read_bytes() for wheel in sorted(path.glob("*.whl")))
-        elif os.path.isfile(path) and path.resolve() not in seen:
-            yield from [path.read_bytes()] if path.suffix == ".whl" else _inputs(path, seen)
-
-
-def _remove_host_traces(site: Path) -> None:
-    """Remove bytecode, uv's lock, and launchers, which name the installing interpreter."""
-    launchers = [f for f in site.glob("bin/*") if f.is_file() and f.read_bytes()[:2] == b"#!"]
-    for file in {*launchers, *site.glob("bin/*.exe"), *site.glob(".lock"), *site.rglob("*.pyc")}:
-        file.unlink()
-    for record in site.glob("*.dist-info/RECORD"):
-        rows = record.read_bytes().splitlines()
-        kept = [row for row in rows if (site / row.rsplit(b",", 2)[0].decode()).is_file()]
-        record.write_bytes(b"".join(row + b"\n" for row in sorted(kept)))
+@functools.cache
+def _own_code() -> str:
+    """Return a digest of this package, so that another version builds its zips afresh."""
+    return cache.key(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
 
 
 def _check_size(folder: Path | None, files: dict[str, Path]) -> None:
@@ -175,34 +115,11 @@ def _check_size(folder: Path | None, files: dict[str, Path]) -> None:
 
 
 def _write_zip(path: Path, contents: dict[str, bytes]) -> None:
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        fresh = Path(scratch, path.name)
-        # Stored, not deflated: zlib and zlib-ng compress the same input to different bytes.
-        with zipfile.ZipFile(fresh, "w", zipfile.ZIP_STORED) as archive:
-            for name in sorted(contents):
-                entry = zipfile.ZipInfo(name, date_time=(1980, 1, 1, 0, 0, 0))
-                # One Unix mode for all, since a Windows checkout cannot say what is executable.
-                entry.create_system, entry.external_attr = 3, 0o100755 << 16
-                archive.writestr(entry, contents[name])
-        fresh.replace(path)
-
-
-def _prune(zips: Path) -> None:
-    for old in zips.glob("*.zip"):
-        with suppress(FileNotFoundError):
-            if old.stat().st_mtime < time.time() - KEEP_UNUSED_ZIPS_SECONDS:
-                old.unlink()
-
-
-def _key(*groups: Iterable[bytes]) -> str:
-    digests = (hashlib.sha256(part).digest() for group in groups for part in group)
-    return hashlib.sha256(b"".join(digests)).hexdigest()[:32]
-
-
-def _cache(name: str) -> Path:
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "fanfold"
-    (root / name).mkdir(parents=True, exist_ok=True)
-    # Keeps the cache out of backups, and out of bundles where it lies within the project.
-    if not (tag := root / "CACHEDIR.TAG").exists():
-        tag.write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
-    return root / name
+    # Stored, not deflated: zlib and zlib-ng compress the same input to different bytes.
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_STORED) as archive:
+        for name in sorted(contents):
+            entry = zipfile.ZipInfo(name, date_time=(1980, 1, 1, 0, 0, 0))
+            # One Unix mode for all, since a Windows checkout cannot say what is executable.
+            entry.create_system, entry.external_attr = 3, 0o100755 << 16
+            archive.writestr(entry, contents[name])
+    path.chmod(0o600)

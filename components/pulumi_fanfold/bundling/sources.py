@@ -1,29 +1,17 @@
-"""A handler's folder: which of its files are source, and where a handler lives among them."""
+"""Finds the function that a handler's path names, without importing it."""
 
 import ast
 import difflib
+import functools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
-# Hidden names cover .env, .git, credentials, and what editors and tools leave behind.
-LEFT_OUT = (
-    *(".*", "*.env", "Pulumi.yaml", "Pulumi.yml", "Pulumi.*.yaml", "Pulumi.*.yml"),
-    *("__pycache__", "*.pyc", "*.egg-info", "node_modules", "*~", "Thumbs.db"),
-)
-# A folder that holds one of these is a virtual environment or a cache, whatever its name.
-LEFT_OUT_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
-PROJECT = ("pyproject.toml", "Pulumi.yaml", "Pulumi.yml", ".git")
+from .errors import BundleError, HandlerNotFoundError
+from .files import left_out_of, package_root, source_files
 
-
-class BundleError(ValueError):
-    """A folder that cannot be made into a Lambda function's code."""
-
-
-class HandlerNotFoundError(BundleError):
-    """A handler's path that leads to no function."""
+__all__ = ["BundleError", "Source", "check_condition", "locate", "parse", "source_files"]
 
 
 @dataclass(frozen=True)
@@ -51,20 +39,8 @@ class Source:
         return [self.folder.relative_to(self.root.parent).as_posix(), self.module, self.function]
 
 
-def package_root(folder: Path) -> Path:
-    """Return the outermost package that holds the folder, or else the folder itself."""
-    while (
-        folder.name.isidentifier()
-        and (folder.parent / "__init__.py").is_file()
-        # A stray `__init__.py` does not make a whole project a package.
-        and not any((each / mark).exists() for each in (folder, folder.parent) for mark in PROJECT)
-    ):
-        folder = folder.parent
-    return folder
-
-
 def locate(path: str) -> Source:
-    """Find a handler such as "app/feeds.fetch", without importing it."""
+    """Find a handler such as "app/feeds.fetch", and check that it can be called."""
     where, name = os.path.split(path)
     module, _, function = name.rpartition(".")
     if not (where and module and function):
@@ -72,91 +48,104 @@ def locate(path: str) -> Source:
             f'Handler "{path}" is not of the form "folder/module.function", '
             'such as "app/feeds.fetch" for fetch() in app/feeds.py.'
         )
+    source = Source(Path(where).resolve(), module, function)
+    _check_call(path, source, (1, 2), "A handler takes (event) or (event, context)")
+    return source
 
-    def missing(what: str, wanted: str, known: Iterable[str]) -> HandlerNotFoundError:
-        nearest = difflib.get_close_matches(wanted, sorted(known), n=1)
-        hint = f' Did you mean "{nearest[0]}"?' if nearest else ""
-        return HandlerNotFoundError(f'Handler "{path}": {what}.{hint}')
 
-    folder = Path(where).resolve()
-    if not folder.is_dir():
-        siblings = [sibling.name for sibling in folder.parent.glob("*") if sibling.is_dir()]
-        raise missing(f"there is no folder {folder}", folder.name, siblings)
+def check_condition(source: Source) -> None:
+    """Check that a handler can be called as the condition of a `When`."""
+    _check_call(source.path, source, (2,), "A condition takes (event, stored)")
 
-    # Names come from the listing, since Lambda minds case even where the host does not.
-    # A package sorts after a module of the same name, and so wins, as it does on import.
-    modules = {
-        name.removesuffix(".py").removesuffix("/__init__").replace("/", "."): file
-        for name, file in sorted(source_files(folder).items())
-        if name.endswith(".py")
-    }
-    if module not in modules:
-        stem = module.replace(".", "/")
-        raise missing(f"{folder} has no {stem}.py or {stem}/__init__.py", module, modules)
 
-    file = modules[module]
+def _check_call(path: str, source: Source, counts: tuple[int, ...], rule: str) -> None:
+    file = _module_file(path, source)
     try:
-        names = set(_bound_names(ast.parse(file.read_bytes(), file)))
+        bound = _bindings(file.read_bytes())
     except SyntaxError as error:
         raise BundleError(
             f'Handler "{path}": syntax error in {file}, line {error.lineno}: {error.msg}.'
         ) from None
-    if not names & {function, "*", "__getattr__"}:
-        raise missing(f'{file} defines no "{function}"', function, names)
-    return Source(folder, module, function)
+    if not bound.keys() & {source.function, "*", "__getattr__"}:
+        raise _missing(path, f'{file} defines no "{source.function}"', source.function, bound)
+    # A decorator, or a second binding of the name, may give the function any other signature.
+    match bound.get(source.function):
+        case [ast.FunctionDef() | ast.AsyncFunctionDef() as node] if not node.decorator_list:
+            if not any(_accepts(node.args, count) for count in counts):
+                raise BundleError(
+                    f'Handler "{path}": {node.name}({ast.unparse(node.args)}) in {file}, '
+                    f"line {node.lineno}, cannot be called. {rule}; any other argument needs "
+                    "a default."
+                )
 
 
-def _bound_names(node: ast.AST) -> Iterator[str]:
+def _accepts(signature: ast.arguments, count: int) -> bool:
+    positional = len(signature.posonlyargs) + len(signature.args)
+    return (
+        positional - len(signature.defaults) <= count
+        and (count <= positional or signature.vararg is not None)
+        and None not in signature.kw_defaults
+    )
+
+
+def _module_file(path: str, source: Source) -> Path:
+    folder = source.folder
+    if not folder.is_dir():
+        siblings = [sibling.name for sibling in folder.parent.glob("*") if sibling.is_dir()]
+        raise _missing(path, f"there is no folder {folder}", folder.name, siblings)
+
+    stem, root = source.module.replace(".", "/"), source.root
+    is_left_out = left_out_of(root)
+    # A package wins over a module of the same name, as it does on import.
+    for file in (folder / stem / "__init__.py", folder / f"{stem}.py"):
+        parts = [each for each in (file, *file.parents) if root in each.parents]
+        # Names come from the listing, since Lambda minds case even where the host does not.
+        if file.is_file() and all(part.name in os.listdir(part.parent) for part in parts):
+            if any(map(is_left_out, parts)):
+                raise HandlerNotFoundError(f'Handler "{path}": {file} is left out of the zip.')
+            return file
+
+    stems = [name.removesuffix(".py") for name in source_files(folder) if name.endswith(".py")]
+    modules = {each.removesuffix("/__init__").replace("/", "."): each for each in stems}
+    if source.module in modules:
+        raise HandlerNotFoundError(
+            f'Handler "{path}": Python cannot import {folder / modules[source.module]}.py, '
+            "because it reads a dot in a name as the start of a submodule. Rename it."
+        )
+    raise _missing(path, f"{folder} has no {stem}.py or {stem}/__init__.py", source.module, modules)
+
+
+def _missing(path: str, what: str, wanted: str, known: Iterable[str]) -> HandlerNotFoundError:
+    nearest = difflib.get_close_matches(wanted, sorted(known), n=1)
+    hint = f' Did you mean "{nearest[0]}"?' if nearest else ""
+    return HandlerNotFoundError(f'Handler "{path}": {what}.{hint}')
+
+
+@functools.lru_cache(maxsize=256)
+def parse(code: bytes) -> ast.Module:
+    """Parse a module once, however many handlers it holds."""
+    return ast.parse(code)
+
+
+@functools.lru_cache(maxsize=256)
+def _bindings(code: bytes) -> dict[str, list[ast.AST]]:
+    found: dict[str, list[ast.AST]] = {}
+    for name, node in _bound_names(parse(code)):
+        found.setdefault(name, []).append(node)
+    return found
+
+
+def _bound_names(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
     """Yield the names that a module binds, also under `if`, `try` and `with`."""
     match node:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-            yield node.name
+            yield node.name, node
         case ast.alias():
-            yield node.asname or node.name.partition(".")[0]
+            yield node.asname or node.name.partition(".")[0], node
         case ast.Name(ctx=ast.Store()):
-            yield node.id
+            yield node.id, node
         case ast.comprehension() | ast.AnnAssign(value=None):
             pass
         case _:
             for child in ast.iter_child_nodes(node):
                 yield from _bound_names(child)
-
-
-def source_files(folder: Path) -> dict[str, Path]:
-    """List the files to ship, by their POSIX path within the folder."""
-    root = folder.resolve()
-
-    def walk(here: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-        for path in here.iterdir():
-            if _left_out(path):
-                continue
-            if path.is_symlink():
-                _check_link(path, root, above)
-            if path.is_dir():
-                yield from walk(path, (*above, path.resolve()))
-            elif path.is_file():
-                yield path
-
-    return {file.relative_to(root).as_posix(): file for file in walk(root, (root,))}
-
-
-def _left_out(path: Path) -> bool:
-    return any(fnmatchcase(path.name, pattern) for pattern in LEFT_OUT) or any(
-        os.path.exists(path / mark) for mark in LEFT_OUT_MARKS
-    )
-
-
-def _check_link(link: Path, root: Path, above: tuple[Path, ...]) -> None:
-    """Refuse a link that is unsafe to follow: skipping it would fail only once deployed."""
-    target = Path(os.path.realpath(link))
-    if not os.path.exists(target):
-        fault = "leads nowhere"
-    elif not target.is_relative_to(root):
-        fault = f"leads outside the folder, to {target}"
-    elif target in above:
-        fault = "leads back to a folder that holds it"
-    elif any(_left_out(part) for part in (target, *target.parents) if root in part.parents):
-        fault = f"leads to {target}, which is never bundled"
-    else:
-        return
-    raise BundleError(f"The link {link} {fault}. Remove it, or put a copy in its place.")

@@ -10,99 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from pulumi_fanfold.bundling import bundle
-from pulumi_fanfold.bundling.bundle import BundleError, Source, build, locate
+from bundling.projects import built, contents, own_files, package, require, run, wheel, write
+from pulumi_fanfold.bundling import BundleError, bundle, resolving
 
-
-def write(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text, encoding="utf-8", newline="")
-
-
-def wheel(folder, name, tag="py3-none-any", version="1.0", code=""):
-    info = f"{name}-{version}.dist-info"
-    files = {
-        f"{name}/__init__.py": code or f"TAG = {tag!r}\n",
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
-        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
-        f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
-    }
-    files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
-    folder.mkdir(exist_ok=True)
-    with zipfile.ZipFile(folder / f"{name}-{version}-{tag}.whl", "w") as archive:
-        for file, text in files.items():
-            archive.writestr(file, text)
-
-
-def require(app, *lines):
-    write(app, {"requirements.txt": "\n".join(["--no-index", "--find-links ../wheels", *lines])})
-
-
-def built(folder, runtime="python3.13", architecture="arm64", for_host=False):
-    return build(folder, runtime=runtime, architecture=architecture, for_host=for_host)
-
-
-def contents(result):
-    with zipfile.ZipFile(result.path) as archive:
-        return {name: archive.read(name).decode() for name in archive.namelist()}
-
-
-def own_files(folder):
-    names = contents(built(folder))
-    return {name.removeprefix("handlers/app/") for name in names if name.startswith("handlers/")}
-
-
-@pytest.fixture
-def app(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("UV_OFFLINE", "1")
-    monkeypatch.chdir(tmp_path)
-    write(tmp_path, {"app/feeds.py": "def fetch(event, context):\n    return event\n"})
-    wheel(tmp_path / "wheels", "plain")
-    return tmp_path / "app"
-
-
-def test_a_handler_is_found_in_a_module_or_a_package(app):
-    write(app, {"pkg/__init__.py": "from .mod import fn", "pkg/mod.py": "def fn(e, c): ..."})
-    assert locate("app/feeds.fetch") == Source(app, "feeds", "fetch")
-    assert locate(f"{app}/pkg.fn") == Source(app, "pkg", "fn")
-    assert locate("app/pkg.mod.fn") == Source(app, "pkg.mod", "fn")
-
-
-@pytest.mark.parametrize(
-    "code",
-    [
-        "raise SystemExit\ndef run(e, c): ...",
-        "\ufeffrun = make()\r\n",
-        "first, run = make()",
-        "from elsewhere import go as run",
-        "from elsewhere import *",
-        "try:\n    import x\nexcept ImportError:\n    def run(e, c): ...",
-    ],
-)
-def test_any_binding_counts_and_nothing_is_imported(app, code):
-    write(app, {"job.py": code})
-    assert locate("app/job.run").function == "run"
-
-
-@pytest.mark.parametrize(
-    ("path", "message"),
-    [
-        ("apps/feeds.fetch", 'no folder .*apps. Did you mean "app"'),
-        ("app/feed.fetch", 'no feed.py or feed/__init__.py. Did you mean "feeds"'),
-        ("app/Feeds.fetch", 'Did you mean "feeds"'),
-        ("app/feeds.fetsh", 'defines no "fetsh". Did you mean "fetch"'),
-        ("app/nested.run", 'defines no "run"'),
-        ("app/broken.run", "syntax error in .*broken.py, line 2"),
-        ("app/feeds", "folder/module.function"),
-        ("feeds.fetch", "folder/module.function"),
-    ],
-)
-def test_a_wrong_handler_fails_by_name(app, path, message):
-    write(app, {"nested.py": "class A:\n    def run(s): ...", "broken.py": "\ndef run(:"})
-    with pytest.raises(ValueError, match=message):
-        locate(path)
+OWN_RUNTIME = f"python3.{sys.version_info.minor}"
 
 
 def test_the_zip_imports_on_its_own(app, tmp_path):
@@ -123,17 +34,19 @@ def test_no_folder_gives_the_runtime_alone(app):
 
 
 def test_the_same_source_elsewhere_gives_the_same_bytes(app, tmp_path, monkeypatch):
-    require(app, "../wheels/plain-1.0-py3-none-any.whl")
-    here = built(app)
+    package(tmp_path / "common", "common")
+    require(app, "../wheels/plain-1.0-py3-none-any.whl", "../common")
+    here = built(app, OWN_RUNTIME, bytecode=True)
 
     other = tmp_path / "another machine"
-    for name in ("app", "wheels"):
+    for name in ("app", "wheels", "common"):
         shutil.copytree(tmp_path / name, other / name)
     os.utime(other / "app/feeds.py", (1e9, 1e9))
     (other / "app/feeds.py").chmod(0o600)
     monkeypatch.setenv("XDG_CACHE_HOME", str(other / "cache"))
     monkeypatch.setenv("UV_COMPILE_BYTECODE", "1")
-    there = built(other / "app")
+    monkeypatch.setenv("PYTHONOPTIMIZE", "2")
+    there = built(other / "app", OWN_RUNTIME, bytecode=True)
 
     assert there.path != here.path
     assert there.sha256 == here.sha256
@@ -170,29 +83,6 @@ def test_a_build_for_the_host_takes_the_hosts_wheels(app, tmp_path):
     assert host in contents(built(app, "python3.10", for_host=True))["fast/__init__.py"]
 
 
-@pytest.mark.parametrize(
-    ("line", "named"),
-    [
-        ("winonly", "winonly"),
-        ("sourceonly", "sourceonly"),
-        ("../project", "project"),
-        ("-e ../project", "-e ../project"),
-        ("fanfold", "fanfold/__init__.py"),
-    ],
-)
-def test_a_requirement_that_cannot_ship_fails_by_name(app, tmp_path, line, named):
-    wheel(tmp_path / "wheels", "winonly", "cp313-cp313-win_amd64")
-    wheel(tmp_path / "wheels", "fanfold")
-    backend = '[build-system]\nrequires = ["uv_build"]\nbuild-backend = "uv_build"\n'
-    project = f'[project]\nname = "project"\nversion = "1"\n{backend}'
-    write(tmp_path, {"project/pyproject.toml": project, "project/src/project/__init__.py": ""})
-    write(tmp_path, {"wheels/sourceonly-1.0.tar.gz": ""})
-    require(app, line)
-    with pytest.raises(BundleError) as error:
-        built(app)
-    assert named in str(error.value).replace(str(tmp_path), "")
-
-
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_requirements_saved_on_windows_are_read(app, encoding):
     text = "--no-index\r\n\r\n# café\r\n../wheels/plain-1.0-py3-none-any.whl\r\n"
@@ -204,7 +94,7 @@ def test_requirements_saved_on_windows_are_read(app, encoding):
 def test_an_edit_is_seen_without_reinstalling(app, monkeypatch):
     require(app, "plain")
     before = built(app)
-    monkeypatch.setattr(bundle, "find_uv_bin", lambda: pytest.fail("installed again"))
+    monkeypatch.setattr(resolving.Resolution, "install", lambda *_, **__: pytest.fail("again"))
     inode = before.path.stat().st_ino
     assert built(app).path.stat().st_ino == inode
 
@@ -296,3 +186,58 @@ def test_an_unknown_platform_or_folder_is_refused(app):
         built(app, architecture="amd64")
     with pytest.raises(BundleError, match="no folder gone"):
         built(Path("gone"))
+
+
+def test_only_its_owner_can_read_the_cache_even_one_that_was_open(app, tmp_path):
+    (tmp_path / "cache/fanfold").mkdir(parents=True)
+    (tmp_path / "cache/fanfold").chmod(0o755)
+    zipped = built(app).path
+    assert [path.stat().st_mode & 0o077 for path in (zipped, tmp_path / "cache/fanfold")] == [0, 0]
+
+
+def test_a_cold_start_compiles_nothing(app):
+    require(app, "plain")
+    write(
+        app,
+        {"feeds.py": "import plain, fanfold.entries\ndef fetch(event): ...", "old.py": "print 1"},
+    )
+    script = """
+compiled = []
+sys.addaudithook(lambda event, given: event == "compile" and compiled.append(given[1]))
+load()
+print(json.dumps([name for name in compiled if str(name).startswith(sys.path[0])]))
+"""
+    assert run("app/feeds.fetch", script, bytecode=True) == []
+    assert len(run("app/feeds.fetch", script, bytecode=False)) >= 3
+
+
+def test_an_edit_in_the_console_is_not_hidden_by_bytecode(app):
+    script = """
+open("handlers/app/feeds.py", "w").write("def fetch(event): return 2")
+print(load()({}))
+"""
+    assert run("app/feeds.fetch", script, bytecode=True) == 2
+
+
+def test_bytecode_gives_way_where_the_zip_has_no_room(app, monkeypatch):
+    monkeypatch.setattr(bundle, "MAX_WITH_BYTECODE", 1000)
+    names = contents(built(app, OWN_RUNTIME, bytecode=True))
+    assert {name.split("/")[0] for name in names if name.endswith(".pyc")} == {"fanfold"}
+
+
+def test_without_the_runtimes_python_there_is_a_warning_and_no_bytecode(app, warnings):
+    names = [*contents(built(app, "python3.99", bytecode=True))]
+    built(None, "python3.99", bytecode=True)
+    assert not [name for name in names if name.endswith(".pyc")]
+    [warning] = warnings
+    assert "uv python install 3.99" in warning
+
+
+def test_the_python_that_compiles_can_be_pinned(app):
+    own = ".".join(map(str, sys.version_info[:3]))
+    pinned = built(app, OWN_RUNTIME, bytecode=own)
+    assert pinned.sha256 == built(app, OWN_RUNTIME, bytecode=True).sha256
+    with pytest.raises(BundleError, match=r"uv python install 3\.13\.999"):
+        built(app, bytecode="3.13.999")
+    with pytest.raises(BundleError, match=r"runs on Python 3\.13"):
+        built(app, bytecode="3.12.1")

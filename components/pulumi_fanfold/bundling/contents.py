@@ -1,0 +1,82 @@
+"""Gathers the files of a zip, each under the name that it will have there."""
+
+import importlib.resources
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path, PurePosixPath
+
+from .declared import Declared, find_declared
+from .errors import BundleError
+from .files import left_out_of, package_root, source_files
+from .requirements import Installed, install
+from .target import Target
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a zip holds, before it is written."""
+
+    target: Target
+    files: dict[str, Path]
+    """By their name in the zip."""
+    own: dict[str, Path]
+    """The user's own among them, each with the path by which an error names it."""
+    declared: Declared | None = None
+    watched: tuple[Path, ...] = ()
+    warned: set[str] = field(default_factory=set)
+    """The warnings given so far, which the zip's other handlers need not repeat."""
+
+    @cached_property
+    def modules(self) -> dict[str, str]:
+        """The name of each file that Python can import, by that name without its ending."""
+        return {
+            f"{folder}{slash}{file.partition('.')[0]}": name
+            for name in self.files
+            if name.endswith((".py", ".so", ".pyd"))
+            for folder, slash, file in [name.rpartition("/")]
+            if not (file.endswith(".py") and file.count(".") > 1)
+        }
+
+    @cached_property
+    def folders(self) -> set[str]:
+        innermost = {name.rpartition("/")[0] for name in self.files}
+        return innermost | {str(up) for each in innermost for up in PurePosixPath(each).parents}
+
+
+def gather(folder: Path | None, target: Target) -> Contents:
+    """List the runtime, the package of the handlers in the folder, and its requirements."""
+    runtime = _under("fanfold", Path(str(importlib.resources.files("fanfold"))))
+    if folder is None:
+        return Contents(target, runtime, own={})
+    if not folder.is_dir():
+        raise BundleError(f"There is no folder {folder} to bundle.")
+    root = package_root(folder.resolve())
+    handlers = _under(f"handlers/{root.name}", root)
+    declared = find_declared(folder.resolve())
+    installed = install(declared, target) if declared else Installed()
+    own = {name: _origin(name, project) for name, project in installed.own.items()}
+    left_out_in = cache(left_out_of)
+    unwanted = {
+        name
+        for name, project in installed.own.items()
+        # Where the handlers' own package is a requirement too, a second copy would hide the first.
+        if (own[name] == root.parent / name and name.startswith(f"{root.name}/"))
+        or any(map(left_out_in(project), (own[name], *own[name].parents[: name.count("/")])))
+    }
+    packages = {name: file for name, file in installed.files.items() if name not in unwanted}
+    own = {name: file for name, file in own.items() if name in packages}
+    if declared and (clashes := sorted((runtime | handlers).keys() & packages.keys())):
+        raise BundleError(
+            f"{declared.file} installs {clashes[0]}, which every bundle already has. "
+            "Remove that requirement."
+        )
+    files = runtime | handlers | packages
+    return Contents(target, files, handlers | own, declared, (root, *installed.read))
+
+
+def _under(prefix: str, folder: Path) -> dict[str, Path]:
+    return {f"{prefix}/{name}": file for name, file in source_files(folder).items()}
+
+
+def _origin(name: str, project: Path) -> Path:
+    return project / "src" / name if (project / "src" / name).exists() else project / name
