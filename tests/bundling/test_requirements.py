@@ -233,9 +233,11 @@ def test_pips_index_is_used_unless_the_requirements_name_their_own(
     assert installed(app) == ["six-1.17.0+other"]
 
 
-def test_pips_extra_index_is_used(app, tmp_path, monkeypatch):
+def test_pips_extra_index_comes_first_and_hides_no_pinned_version(app, tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_INDEX_URL", index(tmp_path / "public", "ours", "9.0"))
     monkeypatch.setenv("PIP_EXTRA_INDEX_URL", index(tmp_path / "private", "ours", "1.0"))
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "missing"))
     write(tmp_path, {"pyproject.toml": project("shop", ["ours"])})
     assert installed(app) == ["ours-1.0"]
+    write(tmp_path, {"pyproject.toml": project("shop", ["ours==9.0"])})
+    assert installed(app) == ["ours-9.0"]

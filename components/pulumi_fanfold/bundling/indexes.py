@@ -66,6 +66,16 @@ def as_requirement_lines(pip: dict[str, str]) -> list[str]:
     return [*lines, "--no-index"] if is_off else lines
 
 
+def as_variables(pip: dict[str, str]) -> dict[str, str]:
+    """Return the settings of pip's that a requirements file cannot hold, as uv's variables."""
+    variables = {"SSL_CERT_FILE": pip["cert"]} if "cert" in pip else {}
+    if "extra-index-url" in pip:
+        # pip takes the newest version on any index, and uv looks only in the first that has the
+        # name. This prefers the extra index, but goes on where it lacks the version asked for.
+        variables["UV_INDEX_STRATEGY"] = "unsafe-first-match"
+    return variables
+
+
 def shield_from_other_projects(declared: Declared, scratch: Path) -> list[str]:
     """Return options that keep a project higher up from overruling the declared versions.
 

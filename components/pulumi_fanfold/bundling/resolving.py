@@ -81,11 +81,10 @@ class Resolution:
         return compile_with([line for line in lines if not line.startswith("--index-url")])
 
     def _uv(self, *arguments: str, advice: str = "") -> str:
-        certificate = {"SSL_CERT_FILE": self._pip["cert"]} if "cert" in self._pip else {}
         done = subprocess.run(
             [find_uv_bin(), "--quiet", "--color=never", *arguments],
             cwd=self._declared.file.parent,
-            env=certificate | dict(os.environ),
+            env=indexes.as_variables(self._pip) | dict(os.environ),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
