@@ -13,8 +13,7 @@ import boto3
 import yaml
 from botocore.exceptions import BotoCoreError, ClientError
 
-from fanfold_tools.discovery import Clients, OperationError
-from fanfold_tools.operations import Operations
+from fanfold_tools.operations import Clients, OperationError, Operations
 
 HERE = Path(__file__).resolve().parent
 # A stack of its own. If one of this name exists, Pulumi refuses to make it, and it is left alone.

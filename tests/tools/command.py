@@ -15,12 +15,21 @@ from support import eventually
 
 REPOSITORY = Path(__file__).parents[2]
 NOBODY = "http://127.0.0.1:1"
+AS_INSTALLED = ["-m", "fanfold_tools.cli"]
+WITHOUT_LAG = [
+    "-c",
+    "from fanfold_tools import cli, operations as o; o.Operations.lag = o.Lag.NONE; cli.main()",
+]
 
 
 class Shell:
-    """With `aws`, a local stack stands in for AWS: the command finds only its endpoint."""
+    """With `aws`, a local stack stands in for AWS: the command finds only its endpoint.
 
-    def __init__(self, folder, aws=None):
+    Unless it is `lagging`, the command then skips the waits for AWS's counts and logs.
+    """
+
+    def __init__(self, folder, aws=None, lagging=False):
+        self.launcher = WITHOUT_LAG if aws and not lagging else AS_INSTALLED
         self.folder = folder
         self.env = os.environ | {
             "XDG_STATE_HOME": str(folder / ".state"),
@@ -37,7 +46,7 @@ class Shell:
 
     def start(self, *words, **streams):
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "fanfold_tools.cli", *map(str, words)],
+            [sys.executable, "-P", *self.launcher, *map(str, words)],
             cwd=self.folder,
             env=self.env,
             # A shell leaves SIGINT ignored in its background jobs.

@@ -10,7 +10,7 @@ import pytest
 
 import pulumi_fanfold as ff
 from fanfold_tools import local_stack
-from fanfold_tools.wording import plain, ranges
+from fanfold_tools.formatting import plain, ranges
 from support import work
 from tools.command import REPOSITORY, Shell
 
@@ -64,7 +64,7 @@ def check_page(source):
     assert {"svg", "table"} <= page.tags
     assert not page.tags & {"script", "img", "b", "link"}
     assert not page.attributes & {"src", "href", "onerror"}
-    assert f"ValueError: {plain(HOSTILE)}" in page.text and plain(NAME) in page.text
+    assert "ValueError" in page.text and plain(NAME) in page.text
     assert "2 ok, 1 dead" in page.text and "2 of 3" in page.text
     assert not CONTROLS.search(page.text)
 
@@ -72,6 +72,14 @@ def check_page(source):
 def test_a_live_stacks_page_has_counts_and_failures_as_text(live):
     live("graph", "-o", "page.html")
     check_page((live.folder / "page.html").read_text())
+
+
+@pytest.mark.parametrize("name", ["page.html", "picture.svg", "chart.mmd"])
+def test_a_picture_holds_nothing_from_a_payload_or_a_chain(live, name):
+    as_json = live("graph", "-o", name, "--json").stdout
+    drawn = (live.folder / name).read_text()
+    assert "1 dead" in drawn and "ValueError" in as_json
+    assert "owned" in HOSTILE and "owned" not in drawn + as_json
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
@@ -95,7 +103,7 @@ def test_in_mermaid_hostile_text_stays_inside_its_label(live):
     decoded = re.sub(r"#(\d+);", lambda code: chr(int(code[1])), "\n".join(lines))
     assert "$$" not in decoded and "fa:fa-" not in decoded
     assert f"<b>{plain(NAME)}</b>" in decoded.replace("\u200b", "")
-    assert "ValueError: </text></td><script>" in decoded
+    assert "ValueError" in decoded
 
 
 @pytest.mark.parametrize(

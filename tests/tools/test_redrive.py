@@ -8,10 +8,9 @@ import pytest
 import pulumi_fanfold as ff
 from fanfold.contract.message import Message
 from fanfold.contract.storage import PAYLOADS
-from fanfold.contract.wiring import Target
 from fanfold.transport.sender import Sender
 from fanfold_tools import local_stack
-from fanfold_tools.queues import depth
+from fanfold_tools.operations.queue_reading import depth
 from support import letters, sink, take, work
 from tools.command import Shell
 
@@ -33,9 +32,9 @@ def shared():
 def stack(shared):
     yield shared
     shared.wait()
-    for manifest in shared.components.values():
-        for queue in manifest["dead_letter_queues"].values():
-            shared.client("sqs").purge_queue(QueueUrl=queue["url"])
+    for manifest in shared.manifests.values():
+        for queue in manifest.dead_letter_queues.values():
+            shared.client("sqs").purge_queue(QueueUrl=queue.url)
 
 
 @pytest.fixture
@@ -44,12 +43,12 @@ def aws(tmp_path, stack):
 
 
 def dlq(stack, name="jobs"):
-    return stack.component(name)["dead_letter_queues"]["worker"]["url"]
+    return stack.manifest(name).dead_letter_queues["worker"].url
 
 
 def plant(stack, payloads):
     """Letters as the worker writes them, from a failure that has since passed."""
-    target = Target(**stack.component("jobs")["entry"])._replace(url=dlq(stack))
+    target = stack.manifest("jobs").entry._replace(url=dlq(stack))
     failure = {"component": "jobs", "function": "worker", "error": "OSError: down"}
     made = [Message("c", str(n), p, round=1, failure=failure) for n, p in enumerate(payloads)]
     Sender(stack.cloud, "test").send([target], made)
@@ -87,7 +86,7 @@ def test_a_redrive_that_is_killed_midway_loses_nothing(aws, stack, end):
 
 def test_a_letter_that_is_not_accepted_stays(aws, stack):
     plant(stack, [1, "x" * 2000])
-    sqs, url = stack.client("sqs"), stack.component("jobs")["entry"]["url"]
+    sqs, url = stack.client("sqs"), stack.manifest("jobs").entry.url
     sqs.set_queue_attributes(QueueUrl=url, Attributes={"MaximumMessageSize": "1024"})
     error = aws.error("dlq", "redrive")
     sqs.set_queue_attributes(QueueUrl=url, Attributes={"MaximumMessageSize": str(2**20)})
@@ -108,9 +107,7 @@ def test_filters_pick_their_letters_and_reading_leaves_all_of_them_visible(aws, 
         return {each["function"]: each["count"] for each in aws.json("dlq", "list", *filters)}
 
     def visible():
-        urls = [
-            q["url"] for m in stack.components.values() for q in m["dead_letter_queues"].values()
-        ]
+        urls = [q.url for m in stack.manifests.values() for q in m.dead_letter_queues.values()]
         return sum(depth(stack.client("sqs"), url).waiting for url in urls)
 
     assert listed() == {"worker": 25, "b": 2, "a": 1}
@@ -139,7 +136,7 @@ def test_a_fifo_groups_letters_that_sqs_hides_are_counted_and_all_go_back_in_ord
 
 def test_a_payload_that_has_gone_from_its_bucket_does_not_hide_the_others(aws, stack):
     plant(stack, ["x" * 300_000, 2])
-    s3, bucket = stack.client("s3"), stack.component("jobs")["bucket"]
+    s3, bucket = stack.client("s3"), stack.manifest("jobs").bucket
     [stored] = s3.list_objects_v2(Bucket=bucket, Prefix=PAYLOADS)["Contents"]
     s3.delete_object(Bucket=bucket, Key=stored["Key"])
 

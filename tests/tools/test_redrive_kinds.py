@@ -86,7 +86,7 @@ def denied(stack, role, action, resource="*"):
 
 @contextmanager
 def closed_queue(stack, name):
-    sqs, url = stack.client("sqs"), stack.component(name)["queues"]["worker"]["url"]
+    sqs, url = stack.client("sqs"), stack.manifest(name).queues["worker"].url
     before = sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["Policy"])["Attributes"]
     sqs.set_queue_attributes(QueueUrl=url, Attributes={"Policy": ""})
     yield
@@ -119,9 +119,7 @@ def test_a_handlers_failure(stack, name, function, added, size):
 
 def test_a_malformed_message_goes_back_as_it_came(stack):
     body, sqs = {"_fanfold": {"v": 99}, "a": 1}, stack.client("sqs")
-    sqs.send_message(
-        QueueUrl=stack.component("queue")["entry"]["url"], MessageBody=json.dumps(body)
-    )
+    sqs.send_message(QueueUrl=stack.manifest("queue").entry.url, MessageBody=json.dumps(body))
     [before] = letters(stack, "queue")
 
     assert stack.redrive("queue") == 1
@@ -129,19 +127,19 @@ def test_a_malformed_message_goes_back_as_it_came(stack):
     [after] = letters(stack, "queue")
     assert after.letter_id != before.letter_id
     assert before.payload == after.payload == body and "format 99" in after.error
-    sqs.purge_queue(QueueUrl=stack.component("queue")["dead_letter_queues"]["worker"]["url"])
+    sqs.purge_queue(QueueUrl=stack.manifest("queue").dead_letter_queues["worker"].url)
 
 
 @pytest.mark.parametrize("name", ["queue", "fifo"])
 def test_a_message_that_the_queues_policy_moved(stack, name):
     functions, sqs = stack.client("lambda"), stack.client("sqs")
-    entry = stack.component(name)["entry"]
-    [mapping] = functions.list_event_source_mappings(EventSourceArn=entry["arn"])[
+    entry = stack.manifest(name).entry
+    [mapping] = functions.list_event_source_mappings(EventSourceArn=entry.arn)[
         "EventSourceMappings"
     ]
     functions.update_event_source_mapping(UUID=mapping["UUID"], Enabled=False)
     chain = stack.send(name, {"a": 1})
-    asking = {"QueueUrl": entry["url"], "VisibilityTimeout": 0, "WaitTimeSeconds": 0}
+    asking = {"QueueUrl": entry.url, "VisibilityTimeout": 0, "WaitTimeSeconds": 0}
     while sqs.receive_message(**asking).get("Messages"):
         pass
     functions.update_event_source_mapping(UUID=mapping["UUID"], Enabled=True)
@@ -209,7 +207,7 @@ def test_an_event_that_a_route_could_not_deliver_arrives_as_others_do(stack, rou
 
 
 def test_a_schedule_that_could_not_start_a_function_or_reach_a_queue(stack):
-    queue = stack.component("daily-queue")["entry"]["arn"]
+    queue = stack.manifest("daily-queue").entry.arn
     with (
         denied(stack, "daily-steps--fanfold-scheduler", "lambda:InvokeFunction"),
         denied(stack, "daily-queue--fanfold-scheduler", "sqs:SendMessage", queue),
@@ -272,10 +270,10 @@ def test_the_cursor_of_a_state_machine_that_could_call_no_function(stack):
 
 
 def test_a_retry_that_a_change_of_settings_left_waiting(stack):
-    manifest = stack.component("steps")
-    queue = Target("queue", "arn:aws:sqs:us-east-1::", manifest["queues"]["fanfold-relay"]["url"])
-    task = {"retry": manifest["functions"]["obey"]["name"], "task": {}}
+    manifest = stack.manifest("steps")
+    queue = Target("queue", "arn:aws:sqs:us-east-1::", manifest.queues["fanfold-relay"].url)
+    task = {"retry": manifest.functions["obey"].name, "task": {}}
     waiting = Message("chain", "id", {}, route=("tagger",), attempt=1, task=task)
-    Sender(stack.cloud, "test").post(queue._replace(bucket=manifest["bucket"]), waiting)
+    Sender(stack.cloud, "test").post(queue._replace(bucket=manifest.bucket), waiting)
 
     assert redriven(stack, "steps", "obey", "NotRetried") == [{"trail": ["tagger"]}]

@@ -8,7 +8,7 @@ import pytest
 import pulumi_fanfold as ff
 from fanfold.contract.codec import dumps
 from fanfold_tools import local_stack
-from fanfold_tools.history import read_lines
+from fanfold_tools.operations.activity import read_lines
 from support import eventually, sink, take, work
 from tools.command import Shell
 
@@ -48,17 +48,6 @@ def aws(tmp_path, stack):
     take(stack, "out")
 
 
-@pytest.fixture
-def hasty(aws):
-    """Without the long quiet spell that AWS's logs need."""
-    aws.write(
-        "site/sitecustomize.py",
-        "import fanfold_tools.cli.sending as s; s._AWS_QUIET_SECONDS = s._LOCAL_QUIET_SECONDS",
-    )
-    aws.env["PYTHONPATH"] = str(aws.folder / "site")
-    return aws
-
-
 @pytest.mark.parametrize(
     ("name", "payload", "last", "letters"),
     [
@@ -73,9 +62,9 @@ def hasty(aws):
         ("failing-loop", [{"do": "fail"}, 2], "failing-loop.worker", 1),
     ],
 )
-def test_wait_ends_when_the_chain_does(hasty, name, payload, last, letters):
+def test_wait_ends_when_the_chain_does(aws, name, payload, last, letters):
     words = "send", name, json.dumps(payload), "--wait", "--timeout", "60"
-    result = hasty.json(*words, status=letters)
+    result = aws.json(*words, status=letters)
 
     assert result["unfinished"] == result["open_joins"] == []
     assert last in [f"{each['component']}.{each['function']}" for each in result["functions"]]
@@ -83,17 +72,19 @@ def test_wait_ends_when_the_chain_does(hasty, name, payload, last, letters):
 
 
 def test_wait_follows_what_a_rule_starts(aws, stack):
-    result = aws.json("send", "router", json.dumps(SLOW), "--wait")
+    result = Shell(aws.folder, stack, lagging=True).json(
+        "send", "router", json.dumps(SLOW), "--wait"
+    )
     assert [each["component"] for each in result["functions"]] == ["router", "routed"]
 
 
-def test_wait_does_not_wait_for_a_duplicate_or_for_other_senders(hasty, stack):
+def test_wait_does_not_wait_for_a_duplicate_or_for_other_senders(aws, stack):
     stack.send("once", {"order": 1})
-    assert hasty.json("send", "once", '{"order": 1}', "--wait")["functions"] == []
+    assert aws.json("send", "once", '{"order": 1}', "--wait")["functions"] == []
 
-    [join] = hasty.json("send", "pair", "1", "--chain", "c", "--wait")["open_joins"]
+    [join] = aws.json("send", "pair", "1", "--chain", "c", "--wait")["open_joins"]
     assert (join["arrived"], join["total"]) == (1, 2)
-    assert hasty.json("send", "pair", "2", "--chain", "c", "--wait")["open_joins"] == []
+    assert aws.json("send", "pair", "2", "--chain", "c", "--wait")["open_joins"] == []
     assert take(stack, "out") == [{"order": 1}, [1, 2]]
 
 
@@ -108,8 +99,8 @@ def test_wait_gives_up_at_the_timeout_and_status_shows_the_loop_going_on(aws):
     eventually(lambda: positions() == [(1, 2)])
 
 
-def test_steps_picks_a_route(hasty, stack):
-    assert hasty.json("send", "steps", "{}", "--steps", "tagger, extractor", "--wait")
+def test_steps_picks_a_route(aws, stack):
+    assert aws.json("send", "steps", "{}", "--steps", "tagger, extractor", "--wait")
     assert take(stack, "out") == [{"trail": ["tagger", "extractor"]}]
 
 
@@ -137,7 +128,7 @@ def test_a_chain_of_any_text_finds_its_own_path_only(aws, stack, chain):
 
 
 def test_a_log_longer_than_one_page_is_read_whole(stack):
-    group = stack.component("routed")["functions"]["worker"]["log_group"]
+    group = stack.manifest("routed").functions["worker"].log_group
     logs, names = stack.client("logs"), {"logGroupName": group, "logStreamName": "long"}
     line = {"fanfold": "message", "chain": "long", "duration_ms": 1, "outcome": "ok"}
     line |= {"component": "routed", "function": "worker"}

@@ -123,12 +123,14 @@ class Manifest:
     """The functions from which a caller may pick a route, in the order of the full route."""
     join: Join | None = None
     loop: Loop | None = None
+    v: int = MANIFEST_FORMAT
+    """The format in which it was stored, which tells how old the component's functions are."""
 
     def links_from(self, source: str) -> list[Link]:
         return [link for link in self.links if link.source == source]
 
     def to_json(self) -> str:
-        return json.dumps({"v": MANIFEST_FORMAT, **_plain(self)}, separators=(",", ":"))
+        return json.dumps(_plain(self), separators=(",", ":"))
 
 
 def _plain(value: Any) -> Any:

@@ -7,9 +7,10 @@ from io import TextIOWrapper
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, NoRegionError
 from typer import Typer
 
-from fanfold_tools.cli import describing, dlq, running, sending, status
+from fanfold.contract.errors import Failed, Refused
+from fanfold_tools.cli import cost, dlq, graph, logs, run, send, status
 from fanfold_tools.cli.terminal import note
-from fanfold_tools.discovery import OperationError
+from fanfold_tools.operations import OperationError
 
 app = Typer(
     help="Run fanfold programs on this machine, and operate them here or on AWS.",
@@ -18,13 +19,14 @@ app = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command(cls=running.RunCommand)(running.run)
-app.command()(running.local)
-app.command()(sending.send)
+app.command(cls=run.RunCommand)(run.run)
+app.command()(run.local)
+app.command()(send.send)
 app.command()(status.status)
+app.command()(logs.logs)
 app.add_typer(dlq.app, name="dlq")
-app.command()(describing.graph)
-app.command()(describing.cost)
+app.command()(graph.graph)
+app.command()(cost.cost)
 
 _WITHOUT_AWS = "To work without AWS, start `fanfold local`."
 
@@ -43,7 +45,8 @@ def main() -> None:
         _fail(f"No AWS credentials found. Set AWS_PROFILE, or run `aws configure`. {_WITHOUT_AWS}")
     except (BotoCoreError, ClientError) as error:
         _fail(f"{error}\nCheck your credentials, their permissions and the region.")
-    except (OperationError, OSError, ValueError, RuntimeError, ModuleNotFoundError) as error:
+    # Any other error is a bug in fanfold, and keeps its traceback.
+    except (OperationError, Refused, Failed, OSError) as error:
         _fail(str(error))
 
 

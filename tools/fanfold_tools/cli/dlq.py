@@ -1,126 +1,186 @@
 """`fanfold dlq`."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress
 from typer import Argument, Option, Typer
 
-from fanfold.contract.errors import describe
-from fanfold_tools.cli import reports
-from fanfold_tools.cli.picking import (
-    AwsOption,
-    Choice,
-    JsonOption,
-    ProjectOption,
-    RegionOption,
-    StackOption,
-)
+from fanfold.contract.errors import Refused
+from fanfold_tools.cli import inputs, reports
+from fanfold_tools.cli.copies import Copy
+from fanfold_tools.cli.options import AsJson, SaveTo, Yes, confirm, with_option_groups
+from fanfold_tools.cli.stack_choice import ChosenStack, StackChoice
 from fanfold_tools.cli.terminal import err, note, say, show_json
-from fanfold_tools.letters import DeadLetter
-from fanfold_tools.wording import counted
+from fanfold_tools.formatting import counted
+from fanfold_tools.operations import DeadLetter, OperationError
+from fanfold_tools.operations.chains import completed
+from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection, Taken
 
-app = Typer(help="Read dead letters, and send them again.", no_args_is_help=True)
+app = Typer(help="Read dead letters, send them again or discard them.", no_args_is_help=True)
 
-Component = Annotated[str | None, Argument(metavar="[NAME]", help="Only this component's.")]
-Function = Annotated[
-    str | None, Option(help="Only this function's, such as tagger or enrich.tagger.")
-]
-Chain = Annotated[str | None, Option(help="Only this chain's.")]
+
+@dataclass(frozen=True)
+class LetterChoice:
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="Only this component's.")] = None
+    function: Annotated[
+        str | None, Option(help="Only this function's, such as tagger or enrich.tagger.")
+    ] = None
+    chain: Annotated[str | None, Option(help="Only this chain's.")] = None
+    id: Annotated[str | None, Option(help="Only this message's, as `dlq show` gives it.")] = None
+
+    def select(self, stack: ChosenStack) -> Selection:
+        def known(attribute: str) -> Iterator[str]:
+            letters = stack.dead_letters(self.name, function=self.function)
+            yield from (getattr(letter, attribute) for letter in letters)
+
+        chain = self.chain and completed(self.chain, known("chain"))
+        id = self.id and completed(self.id, known("id"))
+        return Selection(self.name, self.function, chain, id)
 
 
 @app.command("list")
-def list_letters(
-    name: Component = None,
-    function: Function = None,
-    chain: Chain = None,
-    as_json: JsonOption = False,
-    project: ProjectOption = None,
-    stack: StackOption = None,
-    aws: AwsOption = None,
-    region: RegionOption = None,
-) -> None:
+@with_option_groups
+def list_letters(which: LetterChoice, choice: StackChoice, as_json: AsJson = False) -> None:
     """Count the dead letters, by function and error."""
-    picked = Choice(project, stack, aws, region).connect()
-    letters = picked.dead_letters(name, function=function, chain=chain)
+    stack = choice.connect()
+    letters, unread = DeadLetterQueues(stack, which.select(stack)).read()
     if as_json:
         show_json(reports.failures_json(letters))
     else:
         _summarise(letters)
-    if function is chain is None:
-        reports.note_unread(picked, name, letters)
+    reports.note_unread(unread)
     if letters:
-        note(f"To see their payloads: {picked.command('dlq', 'show')}")
+        note(f"To see their payloads: {stack.command('dlq', 'show')}")
 
 
 @app.command()
+@with_option_groups
 def show(
-    name: Component = None,
-    function: Function = None,
-    chain: Chain = None,
+    which: LetterChoice,
+    choice: StackChoice,
     limit: Annotated[int, Option(min=1, help="The most to show.")] = 20,
-    as_json: JsonOption = False,
-    project: ProjectOption = None,
-    stack: StackOption = None,
-    aws: AwsOption = None,
-    region: RegionOption = None,
+    as_json: AsJson = False,
 ) -> None:
     """Show each dead letter's error and payload."""
-    picked = Choice(project, stack, aws, region).connect()
-    letters = picked.dead_letters(name, function=function, chain=chain, limit=limit + 1)
-    shown = [reports.letter_json(letter) | _payload(letter) for letter in letters[:limit]]
+    stack = choice.connect()
+    letters, unread = DeadLetterQueues(stack, which.select(stack)).read(limit + 1)
     if as_json:
-        show_json(shown)
-    elif not letters:
-        say("No dead letters.")
-    for letter, fields in () if as_json else zip(letters, shown, strict=False):
-        item = "" if letter.index is None else f", item {letter.index}"
-        say(f"{letter.where}{item}, at {fields['at']}, chain {letter.chain}", "bold")
-        for line in letter.error.split("\n"):
-            say(f"  {line}", "red")
-        text = fields.get("payload_error") or json.dumps(
-            fields["payload"], indent=2, ensure_ascii=False
-        )
-        for line in text.split("\n"):
-            say(f"  {line}")
+        show_json([_with_payload(letter) for letter in letters[:limit]])
+    else:
+        for letter in letters[:limit]:
+            _show_letter(letter)
+        if not letters:
+            say("No dead letters.")
     if len(letters) > limit:
         note("There are more: raise --limit.")
+    else:
+        reports.note_unread(unread)
 
 
 @app.command()
+@with_option_groups
 def redrive(
-    name: Component = None,
-    function: Function = None,
-    chain: Chain = None,
+    which: LetterChoice,
+    choice: StackChoice,
+    payload: Annotated[
+        str | None,
+        Option(metavar="FILE", help="With --id, send this JSON in place of the letter's payload."),
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be sent.")] = False,
-    as_json: JsonOption = False,
-    project: ProjectOption = None,
-    stack: StackOption = None,
-    aws: AwsOption = None,
-    region: RegionOption = None,
+    as_json: AsJson = False,
 ) -> None:
     """Send dead letters back to where they failed. Stopping it loses nothing."""
-    picked = Choice(project, stack, aws, region).connect()
+    if payload is not None and which.id is None:
+        raise OperationError("--payload corrects one dead letter, so it needs --id.")
+    correction = None if payload is None else inputs.read_payload(payload)
+    stack = choice.connect()
+    queues = DeadLetterQueues(stack, which.select(stack))
+    if payload is not None:
+        _the_one(queues.read().letters, which).with_payload(correction)
     if dry_run:
-        letters = picked.dead_letters(name, function=function, chain=chain)
+        letters, unread = queues.read()
         if as_json:
             show_json({"sent": 0, "would_send": reports.failures_json(letters)})
         else:
             _summarise(letters)
             say(f"Would send {len(letters):,} again. Nothing was sent.")
+        reports.note_unread(unread)
         return
-    total = picked.count_dead_letters(name) if function is chain is None else None
-    columns = BarColumn(), MofNCompleteColumn()
-    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as progress:
-        bar = progress.add_task("", total=total)
-        sent = picked.redrive(
-            name, function=function, chain=chain, on_letter=lambda _: progress.advance(bar)
-        )
+
+    def send(letter: DeadLetter) -> None:
+        (letter if payload is None else letter.with_payload(correction)).send_again(stack.sender)
+
+    taken = _take_with_a_bar(queues, send)
     if as_json:
-        show_json({"sent": sent})
-    else:
-        say(f"Sent {counted(sent, 'dead letter')} again.")
+        show_json({"sent": taken.count})
+    taken.check("sent again")
+    if not as_json:
+        say(f"Sent {counted(taken.count, 'dead letter')} again.")
+
+
+@app.command()
+@with_option_groups
+def drop(
+    which: LetterChoice,
+    choice: StackChoice,
+    save: SaveTo = None,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Discard dead letters, and keep a copy in a file. An `All` counts each as dropped."""
+    stack = choice.connect()
+    selection = which.select(stack)
+    letters, unread = DeadLetterQueues(stack, selection).read()
+    reports.note_unread(unread)
+    if not letters:
+        if as_json:
+            show_json({"dropped": 0, "copy": None})
+        else:
+            say("No dead letters.")
+        return
+    if not as_json:
+        reports.show_letters(letters)
+    copy = Copy(save, "dropped", stack.cloud.now())
+    confirm(f"discard {counted(len(letters), 'dead letter')}, with a copy in {copy.path}", yes)
+    copy.add([])  # If the file cannot be written, say so once and not for each letter.
+
+    def discard(letter: DeadLetter) -> None:
+        copy.add(_with_payload(replace(letter, messages=[each])) for each in letter.messages)
+        letter.release_join(stack.sender)
+
+    # Only those that were agreed to, whatever has failed since.
+    agreed = replace(selection, letter_ids=frozenset(letter.letter_id for letter in letters))
+    taken = _take_with_a_bar(DeadLetterQueues(stack, agreed), discard)
+    taken.unread = len(letters) - taken.count - len(taken.refusals)
+    if as_json:
+        show_json({"dropped": taken.count, "copy": copy.path})
+    taken.check("dropped")
+    if not as_json:
+        say(f"Dropped {counted(taken.count, 'dead letter')}. The copy is in {copy.path}.")
+
+
+def _the_one(letters: Sequence[DeadLetter], which: LetterChoice) -> DeadLetter:
+    """A message that was delivered twice may have two letters, which count as one here."""
+    places = sorted({letter.where for letter in letters})
+    if not places:
+        raise OperationError(f"No dead letter has the id {which.id!r}. `dlq show` gives the ids.")
+    if len(places) > 1:
+        raise OperationError(f"That message failed in {' and '.join(places)}. Add --function.")
+    return letters[0]
+
+
+def _take_with_a_bar(queues: DeadLetterQueues, deal_with: Callable[[DeadLetter], None]) -> Taken:
+    columns = BarColumn(), MofNCompleteColumn()
+    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
+        task = bar.add_task("", total=queues.count() or None)
+
+        def step(letter: DeadLetter) -> None:
+            deal_with(letter)
+            bar.advance(task)
+
+        return queues.take(step)
 
 
 def _summarise(letters: Sequence[DeadLetter]) -> None:
@@ -129,8 +189,21 @@ def _summarise(letters: Sequence[DeadLetter]) -> None:
         say("No dead letters.")
 
 
-def _payload(letter: DeadLetter) -> dict[str, Any]:
+def _show_letter(letter: DeadLetter) -> None:
+    fields = _with_payload(letter)
+    item = "" if letter.index is None else f", item {letter.index}"
+    say(f"{letter.where}{item}, at {fields['at']}, chain {letter.chain}, id {letter.id}", "bold")
+    for line in letter.error.split("\n"):
+        say(f"  {line}", "red")
+    if "payload_error" in fields:
+        say(f"  {fields['payload_error']}")
+    else:
+        reports.show_payload(fields["payload"])
+
+
+def _with_payload(letter: DeadLetter) -> dict[str, Any]:
+    fields = reports.letter_json(letter)
     try:
-        return {"payload": letter.payload}
-    except Exception as error:  # one payload that has gone from S3 must not hide the others
-        return {"payload_error": f"Its payload cannot be read: {describe(error)}"}
+        return fields | {"payload": letter.payload}
+    except Refused as error:  # One payload that has expired from S3 must not hide the others.
+        return fields | {"payload_error": f"Its payload cannot be read: {error}"}

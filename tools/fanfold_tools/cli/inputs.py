@@ -1,4 +1,4 @@
-"""Reads what a command is given: payloads, durations, config and programs."""
+"""Reads what a command is given: payloads, config and programs."""
 
 import json
 import os
@@ -7,40 +7,21 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
-
-from typer import Argument, BadParameter, Option
+from typing import TYPE_CHECKING, Any
 
 from fanfold.contract.codec import dump_payload
-from fanfold.contract.durations import to_seconds
 from fanfold.contract.limits import MAX_PAYLOAD_BYTES, MB
-from fanfold_tools.discovery import OperationError
+from fanfold_tools.cli.terminal import note
 from fanfold_tools.mock_engine.project import project_name
+from fanfold_tools.operations import OperationError
+from fanfold_tools.operations.manifests import declared_manifests
+
+if TYPE_CHECKING:
+    from fanfold_tools.mock_engine.engine import Run
 
 # Room for indentation, and for UTF-16.
 _MOST_BYTES = 8 * MAX_PAYLOAD_BYTES
-
-PathsArgument = Annotated[
-    list[Path] | None,
-    Argument(
-        metavar="[PATH]...", help="Project folders or .py programs, in order.", show_default=False
-    ),
-]
-ConfigOption = Annotated[
-    list[str] | None,
-    Option("--config", "-c", metavar="KEY=VALUE", help="Replace a config value. Repeatable."),
-]
-
-
-def duration(text: str) -> int:
-    try:
-        return to_seconds(text)
-    except ValueError:
-        raise BadParameter(f'{text!r} is not a duration such as "90s", "10m" or "2d".') from None
-
-
-def duration_option(help: str) -> Any:
-    return Option(parser=duration, metavar="DURATION", help=help)
+_LIBRARIES = ("fanfold", "fanfold_tools", "pulumi_fanfold")
 
 
 def read_payload(given: str) -> Any:
@@ -82,16 +63,42 @@ def read_config(pairs: Sequence[str] | None) -> dict[str, str]:
     return config
 
 
+def project_in(folder: Path) -> str | None:
+    """The name in the folder's Pulumi.yaml, if it has one."""
+    try:
+        return project_name(folder)
+    except ValueError as error:
+        raise OperationError(str(error)) from None
+
+
 def programs(paths: Sequence[Path] | None) -> list[Path]:
     for path in (paths := list(paths or [Path()])):
         if not path.exists():
             raise OperationError(f"There is no {path}. Give a project folder or a .py program.")
-        if not (project_name(path) if path.is_dir() else path.suffix == ".py"):
+        if not (project_in(path) if path.is_dir() else path.suffix == ".py"):
             raise OperationError(
                 f"{path.absolute()} is neither a folder with a Pulumi.yaml nor a .py program. "
                 "Give the path of one."
             )
     return paths
+
+
+def mock_programs(
+    paths: Sequence[Path] | None, config: Sequence[str] | None, stack: str
+) -> "list[Run]":
+    """Run the programs in order, with nothing deployed."""
+    from fanfold_tools.mock_engine.mocks import mock_beside
+
+    runs: list[Run] = []
+    values = read_config(config)
+    for path in programs(paths):
+        with running_program(path):
+            runs.append(mock_beside(runs, path, values, stack))
+    title = ", ".join(f"{run.project}/{run.stack}" for run in runs)
+    if not any(map(declared_manifests, runs)):
+        raise OperationError(f"{title} declares no fanfold component.")
+    note(f"{title}, from the program")
+    return runs
 
 
 @contextmanager
@@ -112,6 +119,3 @@ def running_program(path: Path) -> Iterator[None]:
         where = lines[-1] if lines else path.absolute()
         cause = getattr(error, "message", error)
         raise OperationError(f"{where}: {type(error).__name__}: {cause}") from error
-
-
-_LIBRARIES = ("fanfold", "fanfold_tools", "pulumi_fanfold")

@@ -1,15 +1,17 @@
 """What several commands print, as tables and as JSON."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from fanfold_tools.cli.terminal import note, say, show_table
-from fanfold_tools.history import Activities
-from fanfold_tools.joins import OpenJoin
-from fanfold_tools.letters import DeadLetter
-from fanfold_tools.operations import Operations
-from fanfold_tools.wording import by_error, counted, describe_join, moment, ranges
+from fanfold_tools.formatting import counted, moment, ranges
+from fanfold_tools.operations import DeadLetter
+from fanfold_tools.operations.activity import Activities
+from fanfold_tools.operations.dead_letter_queues import describe_unread
+from fanfold_tools.operations.joins import OpenJoin
+from fanfold_tools.operations.summaries import by_error, describe_join
 
 
 def show_activities(title: str, activities: Activities) -> None:
@@ -53,10 +55,32 @@ def show_letters(letters: Sequence[DeadLetter]) -> None:
     show_table(counted(len(letters), "dead letter"), ["count", "function", "items", "error"], rows)
 
 
-def note_unread(stack: Operations, name: str | None, letters: Sequence[DeadLetter]) -> None:
-    # A FIFO queue shows only the first ten of a group, until those are deleted.
-    if letters and (more := stack.count_dead_letters(name) - len(letters)) > 0:
-        note(f"About {more:,} more dead letters were not read. A redrive takes them too.", "yellow")
+def note_unread(count: int) -> None:
+    if count:
+        note(describe_unread(count), "yellow")
+
+
+def show_payload(payload: Any) -> None:
+    for line in json.dumps(payload, indent=2, ensure_ascii=False).split("\n"):
+        say(f"  {line}")
+
+
+def show_work(
+    activities: Activities, letters: Sequence[DeadLetter], joins: Sequence[OpenJoin]
+) -> None:
+    show_activities("Work done", activities)
+    show_letters(letters)
+    show_joins(joins)
+
+
+def work_json(
+    activities: Activities, letters: Sequence[DeadLetter], joins: Sequence[OpenJoin]
+) -> dict[str, Any]:
+    return {
+        "functions": activities_json(activities),
+        "dead_letters": failures_json(letters),
+        "open_joins": joins_json(joins),
+    }
 
 
 def letter_json(letter: DeadLetter) -> dict[str, Any]:
@@ -81,8 +105,12 @@ def show_joins(joins: Sequence[OpenJoin]) -> None:
     if joins:
         say(counted(len(joins), "open join"), "bold")
     for join in joins:
-        which = f"chain {join.chain}" if join.key is None else f"key {join.key}"
-        say(f"  {join.component} ({which}): {describe_join(join)}")
+        say(f"  {join_name(join)}: {describe_join(join, quote_errors=True)}")
+
+
+def join_name(join: OpenJoin) -> str:
+    which = f"chain {join.chain}" if join.key is None else f"key {join.key}"
+    return f"{join.component} ({which})"
 
 
 def joins_json(joins: Sequence[OpenJoin]) -> list[dict[str, Any]]:

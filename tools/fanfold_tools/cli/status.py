@@ -1,67 +1,63 @@
 """`fanfold status`."""
 
-import time
 from itertools import islice
 from typing import Annotated, Any
 
 from typer import Argument
 
-from fanfold_tools.cli import inputs, reports
-from fanfold_tools.cli.picking import (
-    AwsOption,
-    Choice,
-    JsonOption,
-    Picked,
-    ProjectOption,
-    RegionOption,
-    StackOption,
-)
+from fanfold_tools.cli import reports
+from fanfold_tools.cli.options import AsJson, duration_option, with_option_groups
+from fanfold_tools.cli.stack_choice import ChosenStack, StackChoice
 from fanfold_tools.cli.terminal import note, say, show_json, show_table
-from fanfold_tools.discovery import OperationError
-from fanfold_tools.history import Activities, read_activities
-from fanfold_tools.joins import open_joins
-from fanfold_tools.loops import running_loops
-from fanfold_tools.queues import depth
-from fanfold_tools.wording import moment
+from fanfold_tools.formatting import moment
+from fanfold_tools.operations import OperationError
+from fanfold_tools.operations.activity import Activities, read_activities
+from fanfold_tools.operations.chains import find_chain
+from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection
+from fanfold_tools.operations.joins import open_joins
+from fanfold_tools.operations.loops import running_loops
+from fanfold_tools.operations.queue_reading import depth
 
 MOST_LETTERS = 5000
 MOST_LISTED = 100
 
 
+@with_option_groups
 def status(
+    choice: StackChoice,
     chain: Annotated[
         str | None, Argument(metavar="[CHAIN]", help="Show this run, with its path and timings.")
     ] = None,
-    since: Annotated[int, inputs.duration_option("How far back to look for CHAIN.")] = 86_400,
-    as_json: JsonOption = False,
-    project: ProjectOption = None,
-    stack: StackOption = None,
-    aws: AwsOption = None,
-    region: RegionOption = None,
+    since: Annotated[int, duration_option("How far back to look for CHAIN.")] = 86_400,
+    as_json: AsJson = False,
 ) -> None:
     """Show queues, dead letters, running loops and open joins."""
-    picked = Choice(project, stack, aws, region).connect()
-    queues = _queues(picked) if chain is None else []
-    letters = picked.dead_letters(chain=chain, limit=MOST_LETTERS)
-    loops = list(islice(running_loops(picked, chain), MOST_LISTED))
-    joins = list(islice(open_joins(picked, letters, chain), MOST_LISTED))
-    path = Activities() if chain is None else read_activities(picked, time.time() - since, chain)
+    stack = choice.connect()
+    start = stack.cloud.now() - since
+    chain = chain and find_chain(stack, chain, start)
+    queues = _queues(stack) if chain is None else []
+    letters, unread = DeadLetterQueues(stack, Selection(chain=chain)).read(MOST_LETTERS)
+    loops = list(islice(running_loops(stack, chain), MOST_LISTED))
+    joins = list(islice(open_joins(stack, letters, chain), MOST_LISTED))
+    path = Activities() if chain is None else read_activities(stack, start, chain)
     if chain is not None and not (path or letters or loops or joins):
         raise OperationError(
             f"There is no sign of chain {chain!r} in the last {since / 3600:g} h. "
-            "A chain shows once a function has finished with it. For an older one, give --since."
+            "A chain shows once a function has finished with it, and on AWS a log line can be "
+            "10 minutes late. For an older chain, give --since."
         )
 
     if as_json:
         show_json(
             {
-                "project": picked.project,
-                "stack": picked.stack,
-                "local": picked.is_local,
+                "project": stack.project,
+                "stack": stack.stack,
+                "local": stack.is_local,
                 **(
                     {"queues": queues} if chain is None else {"path": reports.activities_json(path)}
                 ),
                 "dead_letters": reports.failures_json(letters),
+                "unread_dead_letters": unread,
                 "running_loops": [e._asdict() | {"started": moment(e.started)} for e in loops],
                 "open_joins": reports.joins_json(joins),
             }
@@ -85,19 +81,16 @@ def status(
         sections = ({"queued messages": busy} if chain is None else {}) | sections
         if absent := [name for name, found in sections.items() if not found]:
             say(f"No {', no '.join(absent)}.")
-    if chain is None:
-        reports.note_unread(picked, None, letters)
+    reports.note_unread(unread)
     if MOST_LISTED in (len(loops), len(joins)):
         note(f"At most {MOST_LISTED} loops and joins are shown. Give a CHAIN to see its own.")
     if letters:
-        note(f"Once mended: {picked.command('dlq', 'redrive')}")
+        note(f"Once mended: {stack.command('dlq', 'redrive')}")
 
 
-def _queues(picked: Picked) -> list[dict[str, Any]]:
-    queues = []
-    for name, manifest in picked.components.items():
-        for role, queue in manifest["queues"].items():
-            counts = depth(picked.client("sqs"), queue["url"])._asdict()
-            del counts["at"]
-            queues.append({"component": name, "function": role, **counts})
-    return queues
+def _queues(stack: ChosenStack) -> list[dict[str, Any]]:
+    return [
+        {"component": name, "function": key, **depth(stack.client("sqs"), queue.url)._asdict()}
+        for name, manifest in stack.manifests.items()
+        for key, queue in manifest.queues.items()
+    ]

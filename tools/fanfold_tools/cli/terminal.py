@@ -9,7 +9,7 @@ from rich.console import Console, RenderableType
 from rich.segment import Segment, Segments
 from rich.table import Table
 
-from fanfold_tools.wording import plain
+from fanfold_tools.formatting import plain
 
 _UNWRAPPED = 100_000
 

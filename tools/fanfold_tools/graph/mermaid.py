@@ -2,8 +2,8 @@
 
 import re
 
+from fanfold_tools.formatting import plain, shortened
 from fanfold_tools.graph.model import Graph
-from fanfold_tools.wording import plain, shortened
 
 
 def as_mermaid(graph: Graph) -> str:

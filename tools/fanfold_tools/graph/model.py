@@ -1,16 +1,21 @@
-"""The boxes and arrows of one or more stacks."""
+"""The boxes and arrows of one or more stacks.
+
+A picture is made to be passed round, so a graph holds nothing that came from a message: no
+payload, no chain or key, and of an error only its type.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from fanfold.contract.manifest import Manifest
 from fanfold.contract.names import RESERVED, child_name
-from fanfold_tools.discovery import Manifest, component_at
-from fanfold_tools.history import Activities
-from fanfold_tools.joins import OpenJoin
-from fanfold_tools.letters import DeadLetter
-from fanfold_tools.wording import by_error, counted, describe_join
+from fanfold_tools.formatting import counted
+from fanfold_tools.operations import DeadLetter, topology
+from fanfold_tools.operations.activity import Activities
+from fanfold_tools.operations.joins import OpenJoin
+from fanfold_tools.operations.summaries import by_error, describe_join
 
 _MOST_JOINS = 20
 
@@ -56,6 +61,9 @@ class Graph:
 
 def build(title: str, manifests: Sequence[Manifest], live: Live | None = None) -> Graph:
     graph, ids = Graph(title), dict[object, str]()
+    whole = topology.Topology(manifests)
+    # A trigger names its topic's resource, and a component's own topic is always named this way.
+    topics = {child_name(each.name, "topic"): each for each in reversed(manifests)}
 
     def node(key: object, name: str, kind: str, rows: list[Row] | None = None) -> str:
         if key not in ids:
@@ -64,57 +72,52 @@ def build(title: str, manifests: Sequence[Manifest], live: Live | None = None) -
         return ids[key]
 
     for each in manifests:
-        node(each["bucket"], each["name"], _kind(each), list(_rows(each, live)))
+        node(each.bucket, each.name, _kind(each), list(_rows(each, live)))
     for each in manifests:
-        this = ids[each["bucket"]]
-        for number, trigger in enumerate(each["triggers"]):
-            kind, _, name = trigger.partition(": ")
-            # A fan-out's topic is the only one that is named so.
-            fanouts = [m for m in manifests if name == child_name(m["name"], "topic")]
-            if kind == "topic" and fanouts:
-                graph.edges.append(Edge(ids[fanouts[0]["bucket"]], this, "topic"))
+        this, routes = ids[each.bucket], topology.routes(each)
+        for number, trigger in enumerate(each.triggers):
+            if trigger.kind == "topic" and trigger.name in topics:
+                graph.edges.append(Edge(ids[topics[trigger.name].bucket], this, "topic"))
             else:
-                graph.edges.append(Edge(node((this, number), name, kind), this))
-        routes = {name: route["to"] for name, route in each.get("routes", {}).items()}
-        for route, targets in {"": each["to"], **routes}.items():
-            for to in targets:
-                ours, target = component_at(manifests, to), to["target"]
-                kind = "another stack" if target.get("bucket") else target["kind"]
-                end = ids[ours["bucket"]] if ours else node(target["arn"], to["name"], kind)
-                graph.edges.append(Edge(this, end, route.removeprefix(RESERVED)))
+                graph.edges.append(Edge(node((this, number), trigger.name, trigger.kind), this))
+        for source, exit in topology.exits(each):
+            ours, target = whole.component_at(exit), exit.target
+            kind = "another stack" if target.bucket else target.kind
+            end = ids[ours.bucket] if ours else node(target.arn, exit.name, kind)
+            edge = Edge(this, end, source.removeprefix(RESERVED) if source in routes else "")
+            if edge not in graph.edges:
+                graph.edges.append(edge)
     if live:
         graph.problems += [
-            (each.where, counted(len(each.letters), "dead letter"), each.error)
+            (each.where, counted(len(each.letters), "dead letter"), each.type)
             for each in by_error(live.letters)
         ]
         graph.problems += [
-            (join.component, "open join", describe_join(join)) for join in live.joins[:_MOST_JOINS]
+            (join.component, "open join", describe_join(join, quote_errors=False))
+            for join in live.joins[:_MOST_JOINS]
         ]
     return graph
 
 
 def _kind(manifest: Manifest) -> str:
-    kind = str(manifest["kind"])
-    if kind == "Reducer":
-        return f"{kind}: {manifest['functions']['join']['options']['strategy'].capitalize()}"
-    return f"{kind}: FIFO" if manifest["entry"]["arn"].endswith(".fifo") else kind
+    if manifest.join:
+        return f"{manifest.kind}: {manifest.join.strategy.capitalize()}"
+    return f"{manifest.kind}: FIFO" if manifest.entry.fifo else manifest.kind
 
 
 def _rows(manifest: Manifest, live: Live | None) -> Iterator[Row]:
-    name, functions = manifest["name"], manifest["functions"]
+    name = manifest.name
     letters = Counter(e.function for e in (live.letters if live else ()) if e.component == name)
-    usual = ["load", "join", "condition", "worker", "handler", "finish", "on_error"]
-    order = manifest.get("steps") or manifest.get("branches") or manifest.get("routes") or usual
-    for role in dict.fromkeys([*order, *letters]):
-        handler = functions.get(role, {}).get("handler")
-        activity = live.activities.get((name, role)) if live else None
-        if count := letters[role]:
+    for key in dict.fromkeys([*topology.in_order(manifest), *letters]):
+        handler = manifest.functions[key].handler if key in manifest.functions else ""
+        activity = live.activities.get((name, key)) if live else None
+        if count := letters[key]:
             worked = [f"{activity.outcomes['ok']:,} ok"] if activity else []
-            yield Row(role, ", ".join([*worked, f"{count:,} dead"]), is_failing=True)
+            yield Row(key, ", ".join([*worked, f"{count:,} dead"]), is_failing=True)
         elif activity:
-            yield Row(role, str(activity))
-        elif handler or ("routes" in manifest and not role.startswith(RESERVED)):
-            yield Row(role, ".".join(handler[1:]) if handler and not live else "")
+            yield Row(key, str(activity))
+        elif handler or (key in topology.routes(manifest) and not key.startswith(RESERVED)):
+            yield Row(key, "" if live else handler.rpartition("/")[2])
     if joins := [join for join in (live.joins if live else ()) if join.component == name]:
         one = joins[0] if len(joins) == 1 and joins[0].total else None
         detail = f"{one.arrived:,} of {one.total:,}" if one else counted(len(joins), "group")

@@ -8,8 +8,8 @@ from graphlib import TopologicalSorter
 from itertools import pairwise
 from unicodedata import east_asian_width
 
+from fanfold_tools.formatting import plain, shortened
 from fanfold_tools.graph.model import Edge, Graph, Node
-from fanfold_tools.wording import plain, shortened
 
 # The text is monospaced, so that its width is known without measuring.
 _CHARACTER, _LINE, _PAD, _GAP, _HEAD = 7.3, 20, 12, 40, 48

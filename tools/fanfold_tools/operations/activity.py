@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fanfold.contract.codec import json_or_text
-from fanfold_tools.operations import Operations
+from fanfold_tools.operations.deployment import Deployment
 
 _START = '{"fanfold":"message"'
 
@@ -23,6 +23,7 @@ class Line(NamedTuple):
     is_marker: bool
     items: int | None  # how many a fan-out made, or a group held
     next: str | None  # the step that a pipeline's step handed on to
+    messages: int = 1  # a pack of items has one line
 
 
 def split_line(text: str, at: float) -> tuple[str, Line | None]:
@@ -38,26 +39,45 @@ def split_line(text: str, at: float) -> tuple[str, Line | None]:
             "function": str(function),
             "outcome": str(outcome),
         } if start:
-            extra = bool(fields.get("marker")), fields.get("items"), fields.get("next")
-            return before, Line(at, ms / 1000, chain, id, component, function, outcome, *extra)
+            return before, Line(
+                *(at, ms / 1000, chain, id, component, function, outcome),
+                is_marker=bool(fields.get("marker")),
+                items=fields.get("items"),
+                next=fields.get("next"),
+                messages=fields.get("messages", 1),
+            )
     return text, None
 
 
-def read_lines(stack: Operations, since: float, chain: str | None = None) -> Iterator[Line]:
+def log_events(
+    stack: Deployment, group: str, since: float, **narrower: Any
+) -> Iterator[dict[str, Any]]:
+    search = stack.client("logs").get_paginator("filter_log_events")
+    for page in search.paginate(
+        logGroupName=group, startTime=max(0, int(since * 1000)), **narrower
+    ):
+        yield from page["events"]
+
+
+def line_pattern(chain: str | None) -> str:
+    """A CloudWatch filter for fanfold's lines. It may let other chains' lines through."""
     # A chain can be any text, so CloudWatch is given only a part of it that needs no escaping.
     words = ["duration_ms", *sorted(re.findall("[A-Za-z0-9]{1,64}", chain or ""), key=len)[-1:]]
-    search = stack.client("logs").get_paginator("filter_log_events")
-    for manifest in stack.components.values():
-        for function in manifest["functions"].values():
-            for page in search.paginate(
-                logGroupName=function["log_group"],
-                startTime=max(0, int(since * 1000)),
-                filterPattern=" ".join(f'"{word}"' for word in words),
-            ):
-                for event in page["events"]:
-                    _, line = split_line(event["message"], event["timestamp"] / 1000)
-                    if line and chain in (None, line.chain):
-                        yield line
+    return " ".join(f'"{word}"' for word in words)
+
+
+def read_lines(stack: Deployment, since: float, chain: str | None = None) -> Iterator[Line]:
+    return (line for line in search_lines(stack, since, chain) if chain in (None, line.chain))
+
+
+def search_lines(stack: Deployment, since: float, text: str | None) -> Iterator[Line]:
+    """The lines whose chain holds this text, and perhaps some others."""
+    for manifest in stack.manifests.values():
+        for function in manifest.functions.values():
+            pattern = line_pattern(text)
+            for event in log_events(stack, function.log_group, since, filterPattern=pattern):
+                if line := split_line(event["message"], event["timestamp"] / 1000)[1]:
+                    yield line
 
 
 @dataclass
@@ -85,7 +105,7 @@ class Activities(dict[tuple[str, str], Activity]):
         activity = self.setdefault((line.component, line.function), Activity(began))
         activity.began, activity.ended = min(activity.began, began), max(activity.ended, line.at)
         activity.longest = max(activity.longest, line.seconds)
-        activity.outcomes[line.outcome] += 1
+        activity.outcomes[line.outcome] += line.messages
 
     def in_order(self) -> list[tuple[tuple[str, str], Activity]]:
         # A batch is logged after it is handed on, so only within a component do times give order.
@@ -94,7 +114,7 @@ class Activities(dict[tuple[str, str], Activity]):
         return sorted(ordered, key=lambda pair: components.index(pair[0][0]))
 
 
-def read_activities(stack: Operations, since: float, chain: str | None = None) -> Activities:
+def read_activities(stack: Deployment, since: float, chain: str | None = None) -> Activities:
     activities = Activities()
     for line in read_lines(stack, since, chain):
         activities.add(line)

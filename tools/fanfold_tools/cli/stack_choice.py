@@ -1,4 +1,4 @@
-"""Picks the stack that a command acts on, and says which it is."""
+"""Chooses the stack that a command acts on, and says which it is."""
 
 import shlex
 from collections.abc import Sequence
@@ -11,38 +11,18 @@ import boto3
 from botocore.config import Config
 from typer import Option
 
+from fanfold_tools.cli.inputs import project_in
 from fanfold_tools.cli.terminal import note
-from fanfold_tools.discovery import Clients, OperationError, deployed_stacks
 from fanfold_tools.local import registry
 from fanfold_tools.local.connection import Connection
-from fanfold_tools.mock_engine.project import project_name
-from fanfold_tools.operations import Operations
+from fanfold_tools.operations import Clients, Lag, OperationError, Operations
+from fanfold_tools.operations.deployment import deployed_stacks
 
-_PANEL = "Which stack"
-ProjectOption = Annotated[
-    str | None, Option(help="By default, that of the Pulumi.yaml here.", rich_help_panel=_PANEL)
-]
-StackOption = Annotated[
-    str | None, Option(help="By default, the project's only stack.", rich_help_panel=_PANEL)
-]
-AwsOption = Annotated[
-    bool | None,
-    Option(
-        "--aws/--local",
-        help="By default a running `fanfold local`, or else AWS.",
-        rich_help_panel=_PANEL,
-        show_default=False,
-    ),
-]
-RegionOption = Annotated[
-    str | None,
-    Option(envvar="AWS_REGION", help="By default, your AWS profile's.", rich_help_panel=_PANEL),
-]
-JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
+_option = partial(Option, rich_help_panel="Which stack", show_default=False)
 
 
-class Picked(Operations):
-    is_local: bool
+class ChosenStack(Operations):
+    is_local = False
 
     def command(self, *words: str) -> str:
         """A command that acts on this same stack."""
@@ -53,24 +33,29 @@ class Picked(Operations):
 
 
 @dataclass(frozen=True)
-class Choice:
-    project: str | None
-    stack: str | None
-    aws: bool | None
-    region: str | None
+class StackChoice:
+    project: Annotated[str | None, _option(help="By default, that of the Pulumi.yaml here.")] = None
+    stack: Annotated[str | None, _option(help="By default, the project's only stack.")] = None
+    aws: Annotated[
+        bool | None,
+        _option("--aws/--local", help="By default a running `fanfold local`, or else AWS."),
+    ] = None
+    region: Annotated[
+        str | None, _option(envvar="AWS_REGION", help="By default, your AWS profile's.")
+    ] = None
 
     def local_stacks(self) -> list[registry.Running]:
         if self.aws:
             return []
         found = [each for each in registry.running() if self._fits(each.project, each.stack)]
-        if self.project or not (here := project_name(Path.cwd())):
+        if self.project or not (here := project_in(Path.cwd())):
             return [each for each in found if each.started_in == str(Path.cwd())] or found
         # In one project's folder, another project's local stack is meant only if started here.
         own = [each for each in found if each.project == here]
         started_here = [each for each in own or found if each.started_in == str(Path.cwd())]
         return started_here or own or (found if self.aws is False else [])
 
-    def connect(self) -> Picked:
+    def connect(self) -> ChosenStack:
         local = self.local_stacks()
         if local and self.stack and self.aws is None:
             # Either guess could do harm: mend the wrong stack, or send a trial to production.
@@ -83,7 +68,7 @@ class Choice:
     def _fits(self, project: str, stack: str) -> bool:
         return self.project in (None, project) and self.stack in (None, stack)
 
-    def _local(self, found: Sequence[registry.Running]) -> Picked:
+    def _local(self, found: Sequence[registry.Running]) -> ChosenStack:
         if not found:
             others = [(each.project, each.stack) for each in registry.running()]
             raise OperationError(
@@ -96,14 +81,14 @@ class Choice:
                 "Pick one with --project and --stack, or stop the others."
             )
         [one] = found
-        picked = Picked(partial(Connection(one.port).client, region=one.region), *one[:2])
-        picked.is_local = True
+        chosen = ChosenStack(partial(Connection(one.port).client, region=one.region), *one[:2])
+        chosen.is_local, chosen.lag = True, Lag.NONE
         note(f"{one.project}/{one.stack}, in the local stack")
-        return picked
+        return chosen
 
-    def _deployed(self) -> Picked:
+    def _deployed(self) -> ChosenStack:
         client = _aws_clients(self.region)
-        project = self.project or project_name(Path.cwd())
+        project = self.project or project_in(Path.cwd())
         every = deployed_stacks(client)
         region = client("ssm").meta.region_name
         found = [each for each in every if self._fits(*each) and project in (None, each[0])]
@@ -119,15 +104,14 @@ class Choice:
                 + (f"It has {_listed(every)}: pick one with --project and --stack. " * bool(every))
                 + "Try another --region, deploy with `pulumi up`, or start `fanfold local`."
             )
-        picked = Picked(client, *found[0])
-        picked.is_local = False
-        note(f"{picked.project}/{picked.stack}, on AWS in {region}", "bold")
-        return picked
+        chosen = ChosenStack(client, *found[0])
+        note(f"{chosen.project}/{chosen.stack}, on AWS in {region}", "bold")
+        return chosen
 
 
 def _aws_clients(region: str | None) -> Clients:
     session = boto3.Session(region_name=region)
-    config = Config(retries={"mode": "standard"}, connect_timeout=10)
+    config = Config(retries={"mode": "standard"}, connect_timeout=10, max_pool_connections=32)
 
     @cache
     def client(service: str, region: str | None = None) -> Any:

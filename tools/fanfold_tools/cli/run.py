@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -17,14 +16,14 @@ from typer.core import TyperCommand
 
 from fanfold.contract.suggest import suggest
 from fanfold_tools.cli import inputs, reports
-from fanfold_tools.cli.inputs import ConfigOption, PathsArgument
-from fanfold_tools.cli.picking import JsonOption
+from fanfold_tools.cli.options import AsJson, Config, ConfigStack, Paths, duration_option
 from fanfold_tools.cli.terminal import err, note, say, show_json, show_table
-from fanfold_tools.discovery import OperationError
-from fanfold_tools.history import Activities, split_line
-from fanfold_tools.joins import open_joins
+from fanfold_tools.formatting import counted, plain, shortened
 from fanfold_tools.local import registry
-from fanfold_tools.wording import counted, plain, shortened
+from fanfold_tools.operations import OperationError
+from fanfold_tools.operations.activity import Activities, split_line
+from fanfold_tools.operations.handler_output import printed_lines
+from fanfold_tools.operations.joins import open_joins
 
 if TYPE_CHECKING:
     from fanfold_tools.local.reloading import HandlerFolder
@@ -32,9 +31,6 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.2
 _PROGRESS_SECONDS = 5
-_NOT_OUTPUT = re.compile(r'(START|END|REPORT) RequestId: |\{"_aws":')
-
-ConfigStack = Annotated[str, Option(help="Read Pulumi.<stack>.yaml.")]
 
 
 class RunCommand(TyperCommand):
@@ -49,7 +45,7 @@ class RunCommand(TyperCommand):
 
 
 def run(
-    paths: PathsArgument = None,
+    paths: Paths = None,
     send: Annotated[
         list[str] | None,
         Option(
@@ -58,9 +54,9 @@ def run(
         ),
     ] = None,
     stack: ConfigStack = "dev",
-    config: ConfigOption = None,
-    timeout: Annotated[int, inputs.duration_option("Seconds, or such as 10m.")] = 300,
-    as_json: JsonOption = False,
+    config: Config = None,
+    timeout: Annotated[int, duration_option("Seconds, or such as 10m.")] = 300,
+    as_json: AsJson = False,
 ) -> None:
     """Run a program on this machine, once: deploy, start the work, wait, and report."""
     if len(send := send or []) % 2:
@@ -72,21 +68,13 @@ def run(
         unfinished = _wait(stacks, logs, timeout)
         letters = [letter for each in stacks for letter in each.dead_letters()]
         joins = [join for each in stacks for join in open_joins(each, letters)]
+        work = logs.activities, letters, joins
         if as_json:
-            show_json(
-                {
-                    "outputs": {each.project: each.outputs for each in stacks},
-                    "functions": reports.activities_json(logs.activities),
-                    "dead_letters": reports.failures_json(letters),
-                    "open_joins": reports.joins_json(joins),
-                    "unfinished": unfinished,
-                }
-            )
+            outputs = {each.project: each.outputs for each in stacks}
+            show_json({"outputs": outputs, **reports.work_json(*work), "unfinished": unfinished})
         else:
-            reports.show_activities("Work done", logs.activities)
             _show_outputs(stacks)
-            reports.show_letters(letters)
-            reports.show_joins(joins)
+            reports.show_work(*work)
     if unfinished:
         raise OperationError(
             f"Still busy after {timeout} s: {'; '.join(unfinished)}. Give a longer --timeout."
@@ -94,12 +82,15 @@ def run(
     if letters:
         note("To look into them, keep the stack up with `fanfold local`.")
         raise Exit(1)
+    # The other strategies may well wait for a later run's messages, but an `All` never does.
+    if stuck := [reports.join_name(join) for join in joins if join.strategy == "all"]:
+        raise OperationError(f"The work has stopped, but {stuck[0]} still waits for items.")
 
 
 def local(
-    paths: PathsArgument = None,
+    paths: Paths = None,
     stack: ConfigStack = "dev",
-    config: ConfigOption = None,
+    config: Config = None,
     fire: Annotated[bool, Option("--fire", help="Fire the schedules once, at the start.")] = False,
 ) -> None:
     """Keep a program up on this machine, stream its logs, and reload handlers when saved."""
@@ -151,14 +142,14 @@ def _deployed(
             stacks.append(deployed)
             folders += its_folders
             made = counted(len(deployed.resources), "resource")
-            names = ", ".join(deployed.components) or "no components"
+            names = ", ".join(deployed.manifests) or "no components"
             note(f"Deployed {deployed.project}/{stack} on this machine, in {made}: {names}")
         yield stacks, folders
 
 
 def _start(stacks: "Sequence[LocalStack]", messages: Sequence[tuple[str, Any]]) -> None:
-    owners = {name: [s for s in stacks if name in s.components] for name, _ in messages}
-    known = [name for each in stacks for name in each.components]
+    owners = {name: [s for s in stacks if name in s.manifests] for name, _ in messages}
+    known = [name for each in stacks for name in each.manifests]
     if not known:
         raise OperationError("The program declares no fanfold component, so there is none to run.")
     for name, found in owners.items():
@@ -179,7 +170,7 @@ def _start(stacks: "Sequence[LocalStack]", messages: Sequence[tuple[str, Any]]) 
 
 
 def _wait(stacks: "Sequence[LocalStack]", logs: "_Logs", timeout: int) -> list[str]:
-    """Give what is unfinished when the time is up."""
+    """Wait for the work, and return what is unfinished if the time is up first."""
     end, reported = time.time() + timeout, time.time()
     with err.status("Working") as status:
         while True:
@@ -221,10 +212,10 @@ class _Logs:
         self._stack = stacks[0]
         self._print = note if aside else say
         self._labels = {
-            function["name"]: f"{name}.{role}"
+            function.name: f"{name}.{key}"
             for each in stacks
-            for name, manifest in each.components.items()
-            for role, function in manifest["functions"].items()
+            for name, manifest in each.manifests.items()
+            for key, function in manifest.functions.items()
         }
         self._stack.new_logs()
 
@@ -233,6 +224,5 @@ class _Logs:
             output, line = split_line(text, at)
             if line:
                 self.activities.add(line)
-            if not _NOT_OUTPUT.match(output):
-                for part in output.expandtabs(4).splitlines():
-                    self._print(f"{self._labels.get(function, function)} | {part}", None)
+            for part in printed_lines(output):
+                self._print(f"{self._labels.get(function, function)} | {part}", None)

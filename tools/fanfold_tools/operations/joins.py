@@ -3,23 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from fanfold.aws.table import Row, Table, key_of, read_row
 from fanfold.contract.codec import loads
+from fanfold.contract.manifest import Join
 from fanfold.contract.message import FAILED
 from fanfold.contract.storage import OPEN_INDEX
 from fanfold.gathered import pages
 from fanfold.reducer.groups import EMITTED, OPEN, group_of
 from fanfold.reducer.indexed import allowed_failures, checked_pages
-from fanfold_tools.discovery import Manifest
-from fanfold_tools.letters import DeadLetter
-from fanfold_tools.operations import Operations
+from fanfold_tools.operations.dead_letter import DeadLetter
+from fanfold_tools.operations.deployment import Deployment
 
 
 @dataclass
 class OpenJoin:
     component: str
+    group: str
     strategy: str
     chain: str
     key: str | None  # what `group_by` found
@@ -35,47 +35,45 @@ class OpenJoin:
 
     @property
     def is_stuck(self) -> bool:
-        """It needs a redrive."""
+        """More of its items have failed than it tolerates, so it needs a redrive."""
         return len(self.causes) > self.tolerate
 
 
-def reducers(stack: Operations) -> list[Manifest]:
-    return [manifest for manifest in stack.components.values() if manifest["kind"] == "Reducer"]
-
-
 def open_joins(
-    stack: Operations, letters: Sequence[DeadLetter] = (), chain: str | None = None
+    stack: Deployment, letters: Sequence[DeadLetter] = (), chain: str | None = None
 ) -> Iterator[OpenJoin]:
     """`letters` explain the items that are missing."""
     causes: defaultdict[str, dict[int, str]] = defaultdict(dict)
     for letter in letters:
         for scope in letter.messages[0].scopes:
             causes[scope.group][scope.position] = f"{letter.where}: {letter.error}"
-    for manifest in reducers(stack):
-        table = Table(stack.cloud, manifest["table"])
-        options = manifest["functions"]["join"]["options"]
+    for manifest in stack.manifests.values():
+        if not (rules := manifest.join):
+            continue
+        table = Table(stack.cloud, rules.table)
         for head in _open_heads(stack, table):
             about = loads(head["about"])
             if chain not in (None, about["chain"]):
                 continue
             join = OpenJoin(
-                manifest["name"],
-                options["strategy"],
+                manifest.name,
+                group_of(head),
+                rules.strategy,
                 about["chain"],
-                about.get("key") if manifest["entry"].get("group_by") else None,
+                about.get("key") if manifest.entry.group_by else None,
                 head["opened"],
                 head["due"] / 1000,
-                options["strategy"] == "window" or options["on_deadline"] == "partial",
+                rules.closes_when_due,
                 head["state"] != OPEN,
                 arrived=head["total"],
-                total=options.get("count"),
+                total=rules.count,
             )
             if join.strategy == "all":
-                _find_missing(join, table, head, options, causes[about["scopes"][-1][0]])
+                _find_missing(join, table, head, rules, causes[about["scopes"][-1][0]])
             yield join
 
 
-def _open_heads(stack: Operations, table: Table) -> Iterator[Row]:
+def _open_heads(stack: Deployment, table: Table) -> Iterator[Row]:
     scan = stack.client("dynamodb").get_paginator("scan")
     for page in scan.paginate(TableName=table.name, IndexName=OPEN_INDEX):
         for item in page["Items"]:
@@ -85,7 +83,7 @@ def _open_heads(stack: Operations, table: Table) -> Iterator[Row]:
 
 
 def _find_missing(
-    join: OpenJoin, table: Table, head: Row, options: dict[str, Any], causes: dict[int, str]
+    join: OpenJoin, table: Table, head: Row, rules: Join, causes: dict[int, str]
 ) -> None:
     total = head["total"]
     full, failing = checked_pages(head)
@@ -98,4 +96,4 @@ def _find_missing(
                 if cause := causes.get(position) or (entry and entry.content):
                     join.causes[position] = cause
     join.total, join.arrived = total, total - len(join.missing)
-    join.tolerate = allowed_failures(options["tolerate"], total)
+    join.tolerate = allowed_failures(rules.tolerate, total)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fanfold.contract.codec import json_or_text
-from fanfold_tools.operations import Operations
+from fanfold_tools.operations.deployment import Deployment
 
 
 class RunningLoop(NamedTuple):
@@ -12,16 +12,17 @@ class RunningLoop(NamedTuple):
     chain: str
     started: float
     position: int
-    total: int | None  # none with `until`
+    total: int | None  # a loop with `until` has none
 
 
-def running_loops(stack: Operations, chain: str | None = None) -> Iterator[RunningLoop]:
-    for name, manifest in stack.components.items():
-        if "machine" not in manifest:
+def running_loops(stack: Deployment, chain: str | None = None) -> Iterator[RunningLoop]:
+    for name, manifest in stack.manifests.items():
+        if not manifest.loop:
             continue
         states = stack.client("stepfunctions")
         listing = states.get_paginator("list_executions")
-        for page in listing.paginate(stateMachineArn=manifest["machine"], statusFilter="RUNNING"):
+        machine = manifest.loop.machine
+        for page in listing.paginate(stateMachineArn=machine, statusFilter="RUNNING"):
             for execution in page["executions"]:
                 arn, started = execution["executionArn"], execution["startDate"].timestamp()
                 # Each state's input is the cursor, so the newest says how far the run has come.

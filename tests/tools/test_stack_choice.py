@@ -14,7 +14,6 @@ LIVE_COMMANDS = [
     ["dlq", "show"],
     ["dlq", "redrive"],
     ["graph"],
-    ["cost", "--items", "5"],
 ]
 live_commands = pytest.mark.parametrize("words", LIVE_COMMANDS, ids=" ".join)
 
@@ -95,7 +94,6 @@ def test_an_alarms_command_never_acts_on_a_local_stack_and_a_dead_one_is_forgott
         (["dlq", "redrive", ""], "has no component ''"),
         (["dlq", "redrive", "--function", "workr"], "Did you mean 'worker'?"),
         (["status", "nothing"], "no sign of chain 'nothing'"),
-        (["cost", "--items", "1", "--at", "jobs"], "--at takes NAME=N"),
         (["graph", "-o", "picture.gif"], "must end in .html"),
         (["graph", "-o", "absent/page.html"], "No such file or directory"),
     ],
@@ -117,6 +115,7 @@ def test_a_wrong_name_is_answered_with_advice(aws, words, advice):
         (["send", "jobs", "absent.json"], "There is no file 'absent.json'"),
         (["send", "jobs", "NaN"], "JSON cannot hold"),
         (["send", "jobs"], "Standard input is not one JSON value"),
+        (["cost", "--items", "1", "--at", "jobs"], "--at takes NAME=N"),
         (["graph", "empty.py"], "declares no fanfold component"),
     ],
     ids=lambda each: " ".join(each) if isinstance(each, list) else "",
@@ -125,13 +124,3 @@ def test_bad_input_is_named(fanfold, words, advice):
     fanfold.write("broken/Pulumi.yaml", "name: [")
     fanfold.write("empty.py", "")
     assert advice in fanfold.error(*words)
-
-
-def test_cost_is_the_same_for_a_program_and_for_its_deployed_stack(aws):
-    aws.write(
-        "shop.py", f"import pulumi_fanfold as ff\nff.BufferedWorker('jobs', {work('same')!r})"
-    )
-    of_program = aws.json("cost", "shop.py", "--items", "1000")
-    assert of_program == aws.json("cost", "--project", "shop", "--items", "1000")
-    assert of_program != aws.json("cost", "shop.py", "--items", "2000")
-    assert "jobs" in aws("cost", "shop.py", "--items", "1000").stdout

@@ -1,0 +1,198 @@
+"""Tells when a chain has finished, from what AWS itself can show.
+
+Nothing lists Lambda's queued events. But each log line promises work along its function's links,
+such as a fan-out's items or the next step. A chain is finished when every promise has been kept.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from fanfold.aws.table import Table
+from fanfold.contract.codec import digest
+from fanfold.contract.message import DROPPED, Message
+from fanfold.contract.storage import WAITING_ROWS
+from fanfold_tools.operations.activity import Activities, Line, read_lines
+from fanfold_tools.operations.dead_letter import DeadLetter
+from fanfold_tools.operations.joins import OpenJoin, open_joins
+from fanfold_tools.operations.loops import running_loops
+from fanfold_tools.operations.queue_reading import depth
+from fanfold_tools.operations.stack import Operations
+from fanfold_tools.operations.topology import Place, Topology, logs_each_message
+
+_UNFINISHED = ("failed", "waiting")
+# For each function, its messages' ids, each with the number of items that it stands for.
+_Messages = defaultdict[Place, Counter[str]]
+
+
+class Standing(NamedTuple):
+    done: int
+    known: int
+    awaited: list[str]
+
+
+class ChainProgress:
+    def __init__(
+        self, stack: Operations, name: str, message: Message, step: str | None, timeout: float
+    ) -> None:
+        """`message` has just been sent to the component `name`, or to that step of it."""
+        self.letters: list[DeadLetter] = []
+        self.joins: list[OpenJoin] = []
+        self.activities = Activities()
+        self._stack = stack
+        self._now = stack.cloud.now
+        self._topology = Topology(stack.manifests.values())
+        self._message = message
+        self._entry = Place(name, step or stack.manifest(name).start)
+        self._until = self._now() + timeout
+        self._logs_read_at = self._letters_read_at = self._now()
+        self._lines: set[Line] = set()
+        self._letter_count = 0
+        self._empty_since: dict[Place, float] = {}
+
+    def wait(self, show: Callable[[Standing], object] = lambda standing: None) -> list[str]:
+        """Return when the chain has finished, or with what is still awaited at the timeout."""
+        # No log line promises what a rule or a subscription will start, so a quiet spell must pass.
+        quiet, before, changed = self._stack.lag.usual, None, self._now()
+        while True:
+            began, standing = self._now(), self._look()
+            if standing.awaited or standing != before:
+                before, changed = standing, self._now()
+            show(standing)
+            if began >= min(changed + quiet, self._until):
+                self._read_letters()
+                self.joins = list(open_joins(self._stack, self.letters, self._message.chain))
+                return standing.awaited
+            # Looking must not take much from the work, or from the account's API quotas.
+            self._stack.cloud.sleep(max(quiet / 4, min(2 * (self._now() - began), quiet)))
+
+    def _look(self) -> Standing:
+        # Work moves from the tables to the logs, so reading in this order cannot miss it.
+        stack, chain = self._stack, self._message.chain
+        is_stale = 0 < stack.lag.counts < self._now() - self._letters_read_at
+        if is_stale or stack.count_dead_letters() != self._letter_count:
+            self._read_letters()
+        awaited = list(self._unplaced())
+        self.joins = list(open_joins(stack, self.letters, chain))
+        loops = list(running_loops(stack, chain))
+        since, self._logs_read_at = self._logs_read_at - stack.lag.logs, self._now()
+        for line in set(read_lines(stack, since, chain)) - self._lines:
+            self._lines.add(line)
+            self.activities.add(line)
+
+        promised, finished = self._account()
+        done = known = 0
+        for place, count in promised.items():
+            if logs_each_message(stack.manifest(place.component), place.function):
+                kept = min(count, finished[place].total())
+                if place == self._entry and self._message.id not in finished[place]:
+                    kept = min(kept, count - 1)
+                if kept < count and not self._was_duplicate(place):
+                    awaited.append(str(place))
+                done, known = done + kept, known + count
+            elif self._is_first_item_unseen(place):
+                awaited.append(place.component)
+        awaited += [join.component for join in self.joins if self._will_close(join)]
+        return Standing(
+            done + sum(loop.position for loop in loops),
+            known + sum(loop.total or loop.position for loop in loops),
+            list(dict.fromkeys(awaited)),
+        )
+
+    def _read_letters(self) -> None:
+        self._letter_count = self._stack.count_dead_letters()
+        self.letters = self._stack.dead_letters(chain=self._message.chain)
+        self._letters_read_at = self._now()
+
+    def _account(self) -> tuple[Counter[Place], _Messages]:
+        """How many messages each function is to get, and those that it has finished with."""
+        finished: _Messages = defaultdict(Counter)
+        seen: _Messages = defaultdict(Counter)
+        promises: defaultdict[tuple[Place, str], Counter[Place]] = defaultdict(Counter)
+        withdrawn: Counter[Place] = Counter()
+        for line in self._lines:
+            place = Place(line.component, line.function)
+            if line.is_marker or line.component not in self._stack.manifests:
+                continue
+            seen[place][line.id] = max(seen[place][line.id], line.messages)
+            if line.outcome not in _UNFINISHED:
+                finished[place][line.id] = max(finished[place][line.id], line.messages)
+            # A message that is handled twice logs twice, but what it passes on counts once.
+            promises[place, line.id] |= self._promised_by(line)
+            withdrawn += self._withdrawn_by(line)
+        for letter in self.letters:
+            place = Place(letter.component, letter.function)
+            finished[place][letter.id] = max(finished[place][letter.id], 1)
+            # A loop that failed will not finish, and a fan-out may not have published its items.
+            for each in (place, *self._loop_starters(place)):
+                promises.pop((each, letter.id), None)
+        promised = Counter([self._entry])
+        for promise in promises.values():
+            promised.update(promise)
+        unpromised = Counter({place: ids.total() for place, ids in seen.items()})
+        return (promised - withdrawn) | unpromised, finished
+
+    def _promised_by(self, line: Line) -> Counter[Place]:
+        manifest = self._stack.manifest(line.component)
+        if line.outcome == "ok" and line.next:
+            return Counter({Place(line.component, line.next): line.messages})
+        promised: Counter[Place] = Counter()
+        for link in manifest.links_from(line.function):
+            if (end := self._topology.end_of(manifest, link)) is None:
+                continue
+            match line.outcome, link.count:
+                case ("ok", "one") | ("closed", "group"):
+                    promised[end] += line.messages
+                case "ok", "items" if line.items == 0:
+                    # An empty list goes straight to the joins that wait for it.
+                    promised.update(self._topology.closers(manifest))
+                case "ok", "items":
+                    promised[end] += line.items or 0
+        return promised
+
+    def _withdrawn_by(self, line: Line) -> Counter[Place]:
+        """Dropping the state of a loop with `until` ends the loop, and nothing follows it."""
+        manifest = self._stack.manifest(line.component)
+        if not (line.outcome == DROPPED and manifest.loop and manifest.loop.until):
+            return Counter()
+        starters = self._loop_starters(Place(line.component, line.function))
+        started = [line._replace(function=each.function, outcome="ok") for each in starters]
+        return sum(map(self._promised_by, started), Counter())
+
+    def _loop_starters(self, worker: Place) -> list[Place]:
+        return [
+            Place(worker.component, link.source)
+            for link in self._stack.manifest(worker.component).links
+            if link.count == "turns" and link.to == worker.function
+        ]
+
+    def _was_duplicate(self, place: Place) -> bool:
+        """A FIFO queue discards a duplicate in silence, so the only sign is that it stays empty."""
+        entry = self._stack.manifest(place.component).entry
+        if not entry.dedupe_by or depth(self._stack.client("sqs"), entry.url).total:
+            self._empty_since.pop(place, None)
+            return False
+        since = self._empty_since.setdefault(place, self._now())
+        return self._now() - since >= self._stack.lag.counts
+
+    def _is_first_item_unseen(self, place: Place) -> bool:
+        """An `All` has been sent something, and has no group to show for it yet."""
+        join = self._stack.manifest(place.component).join
+        if not (join and join.function == place.function and join.strategy == "all"):
+            return False
+        closed = place in self.activities and self.activities[place].outcomes["closed"]
+        others: Iterable[OpenJoin | DeadLetter] = (*self.joins, *self.letters)
+        return not closed and all(each.component != place.component for each in others)
+
+    def _unplaced(self) -> Iterator[str]:
+        """The reducers that have yet to put one of the chain's messages in its group."""
+        waiting = WAITING_ROWS + digest(self._message.chain)
+        for name, manifest in self._stack.manifests.items():
+            if manifest.join and any(
+                Table(self._stack.cloud, manifest.join.table).query(waiting, page_size=1)
+            ):
+                yield name
+
+    def _will_close(self, join: OpenJoin) -> bool:
+        on_its_way = join.strategy == "all" and not join.is_stuck
+        return join.is_closing or on_its_way or (join.closes_when_due and join.due < self._until)

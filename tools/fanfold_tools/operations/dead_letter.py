@@ -1,0 +1,126 @@
+"""A dead letter, whatever wrote it, and its way back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from fanfold.aws.bucket import Bucket
+from fanfold.contract.codec import dumps
+from fanfold.contract.errors import Refused, error_code
+from fanfold.contract.message import DROPPED, Message
+from fanfold.contract.wiring import Target
+from fanfold.transport.sender import Sender
+from fanfold_tools.operations.errors import OperationError
+
+
+@dataclass
+class DeadLetter:
+    component: str
+    function: str
+    error: str
+    letter_id: str
+    """SQS's id for it in the dead-letter queue."""
+    sent_at: float
+    messages: list[Message] = field(repr=False)
+    """There are several only where one S3 event names many objects."""
+    home: Target | None = field(repr=False)
+    """Where a redrive sends it. None if its function is no longer deployed."""
+    objects: Bucket = field(repr=False)
+    is_raw: bool = field(default=False, repr=False)
+    """The payload is a body that fanfold could not read, which goes back as it came."""
+    traceback: str = field(default="", repr=False)
+    """Only a memory stack knows it."""
+
+    @property
+    def where(self) -> str:
+        return f"{self.component}.{self.function}"
+
+    @property
+    def chain(self) -> str:
+        return self.messages[0].chain
+
+    @property
+    def id(self) -> str:
+        return self.messages[0].id
+
+    @property
+    def index(self) -> int | None:
+        """The item's place in its fan-out or loop."""
+        message = self.messages[0]
+        position: int | None = message.scopes[-1].position if message.scopes else None
+        return int(message.task["position"]) if "position" in message.task else position
+
+    @cached_property
+    def payload(self) -> Any:
+        message = self.messages[0]
+        return self.objects.fetch(message.stored) if message.stored else message.payload
+
+    def with_payload(self, payload: Any) -> "DeadLetter":
+        message, *others = self.messages
+        if message.task or message.marker or others:
+            raise OperationError(
+                f"The dead letter {self.id} of {self.where} is not one message with a payload of "
+                "its own, so another payload would have no effect. A loop, for one, reads its "
+                "items from its saved list. Redrive it as it is, or drop it and send anew."
+            )
+        return replace(self, messages=[message._replace(payload=payload, stored="")])
+
+    def send_again(self, sender: Sender) -> None:
+        if self.home is None:
+            raise Refused(f"{self.where} is no longer deployed")
+        if self.home.kind == "bus":
+            _put_event_again(sender, self.home, self.payload)
+        elif self.is_raw:
+            bare = self.messages[0]._replace(payload=self.payload, stored="", failure={})
+            sender.post(self.home._replace(bucket="", group_by="", dedupe_by=""), bare)
+        else:
+            for message in self.messages:
+                sender.post(self.home, _afresh(message))
+
+    def release_join(self, sender: Sender) -> None:
+        """Tell an `All` that waits for this item that it was dropped."""
+        for message in self.messages:
+            if self.home and message.scopes:
+                # A marker that failed on its way already says what became of its item.
+                marker = message.marker or message.mark(DROPPED)
+                empty = message._replace(payload=None, stored="", task={}, marker=marker)
+                sender.post(self.home, _afresh(empty))
+
+
+def _afresh(message: Message) -> Message:
+    # The letters that fanfold wrote were given their next round then, and those of AWS were not.
+    next_round = message.round + (not message.failure)
+    return message._replace(failure={}, attempt=0, hops=0, round=next_round)
+
+
+def _put_event_again(sender: Sender, bus: Target, event: Mapping[str, Any]) -> None:
+    if event["source"].startswith("aws."):
+        raise Refused(
+            f"only AWS may put events from {event['source']} on a bus. Give this one a source "
+            "that the bus's rules match, with `dlq redrive --id ID --payload FILE`, or drop it"
+        )
+    events = sender.cloud.client("events", bus.region)
+    _check_exists(events, bus)
+    entry = {
+        "EventBusName": bus.arn,
+        "Source": event["source"],
+        "DetailType": event["detail-type"],
+        "Resources": event.get("resources", []),
+        "Detail": dumps(event["detail"]),
+    }
+    [answer] = events.put_events(Entries=[entry])["Entries"]
+    if answer.get("ErrorCode"):
+        raise Refused(f"{bus.arn} answered {answer['ErrorCode']}: {answer.get('ErrorMessage')}")
+
+
+def _check_exists(events: Any, bus: Target) -> None:
+    """PutEvents accepts an event for a bus that does not exist, and discards it."""
+    try:
+        events.describe_event_bus(Name=bus.arn)
+    except Exception as error:
+        if error_code(error) == "ResourceNotFoundException":
+            raise Refused(f"{bus.arn} does not exist") from None
+        # Another account's bus may take events without letting us look at it.
+        if error_code(error) != "AccessDeniedException":
+            raise

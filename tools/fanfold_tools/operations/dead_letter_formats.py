@@ -1,0 +1,149 @@
+"""Reads whatever fanfold or AWS has put in a dead-letter queue into one `DeadLetter`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fanfold.aws.bucket import Bucket
+from fanfold.contract.codec import json_or_text
+from fanfold.contract.manifest import Manifest
+from fanfold.contract.message import Message, decode
+from fanfold.contract.wiring import Target
+from fanfold.loop.progress import Cursor
+from fanfold.steps.relay import describe_record
+from fanfold.transport.envelopes import from_invocation, from_record
+from fanfold_tools.operations import topology
+from fanfold_tools.operations.dead_letter import DeadLetter
+
+_NO_CAUSE = "NotDelivered: AWS kept no cause; its delivery failed, or its function kept crashing"
+# What SNS, EventBridge and Scheduler say of a failed delivery. The sender never set these.
+_ADDED_BY_AWS = {
+    *("ErrorCode", "ErrorMessage", "RequestID", "ERROR_CODE", "ERROR_MESSAGE", "RETRY_ATTEMPTS"),
+    *("EXHAUSTED_RETRY_CONDITION", "RULE_ARN", "TARGET_ARN", "SCHEDULE_ARN", "SCHEDULED_TIME"),
+    *("EXECUTION_ID", "IS_PAYLOAD_TRUNCATED"),
+}
+
+
+def read_letter(
+    manifest: Manifest, queue: str, received: Mapping[str, Any], objects: Bucket
+) -> DeadLetter:
+    """`queue` is the key of the dead-letter queue, and `received` is what ReceiveMessage gave."""
+    reader = _Reader(manifest, queue, received)
+    try:
+        reader.read()
+    except Exception:  # whatever else is in a DLQ is still shown, and sent back as it came
+        reader.keep_raw(reader.body)
+    return DeadLetter(
+        manifest.name,
+        reader.function,
+        reader.error,
+        reader.id,
+        int(received["Attributes"]["SentTimestamp"]) / 1000,
+        reader.messages or [Message(reader.id, reader.id, reader.body)],
+        reader.home(),
+        objects,
+        reader.is_raw or not reader.messages,
+    )
+
+
+class _Reader:
+    def __init__(self, manifest: Manifest, queue: str, received: Mapping[str, Any]) -> None:
+        self.manifest = manifest
+        self.received = received
+        self.id: str = received["MessageId"]
+        self.body = json_or_text(received["Body"])
+        self.function = queue
+        self.messages: list[Message] = []
+        self.is_raw = False
+        self.target: Target | None = None
+        attributes = received.get("MessageAttributes", {})
+        self.notes = {name: value.get("StringValue", "") for name, value in attributes.items()}
+        code = self.notes.get("ERROR_CODE") or self.notes.get("ErrorCode")
+        cause = self.notes.get("ERROR_MESSAGE") or self.notes.get("ErrorMessage")
+        self.error = f"{code}: {cause}" if code else _NO_CAUSE
+
+    def home(self) -> Target | None:
+        return self.target or self.manifest.homes.get(self.function)
+
+    def keep_raw(self, body: Any) -> None:
+        lane = self.received["Attributes"].get("MessageGroupId", "")
+        self.messages, self.is_raw = [Message(self.id, self.id, body, lane=lane)], True
+
+    def read(self) -> None:
+        match self.body:
+            case {"_fanfold": {"failure": dict(failure)}}:
+                self.function, self.error = failure["function"], failure["error"]
+                self.messages, self.is_raw = [decode(self.body, self.id)], "raw" in failure
+            case {"_fanfold": {"task": {"retry": name, "task": task}}}:
+                self.function = self._key_of(name)
+                self.error = "NotRetried: it was waiting for a retry that never came"
+                self.messages = [decode(self.body, self.id)._replace(task=task)]
+            case {"_fanfold": {"task": {"status": _}}}:
+                self._read_cursor(decode(self.body, self.id))
+            case {"requestContext": {"functionArn": arn}, "DDBStreamBatchInfo": _}:
+                self.error = "StreamFailure: the reducer kept failing on some of its rows"
+                self.messages = [Message(self.id, self.id, task={"recover": None})]
+            case {
+                "requestContext": {"functionArn": arn, "requestId": request},
+                "requestPayload": _,
+            }:
+                self.function = self._key_of(arn.split(":")[6])
+                self.error, self.body = describe_record(self.body), self.body["requestPayload"]
+                self._read_invocation(request)
+            case _ if "RULE_ARN" in self.notes and self.function in topology.routes(self.manifest):
+                self._read_routed()
+            case {"Payload": text} | {"MessageBody": text} if "SCHEDULE_ARN" in self.notes:
+                self.messages = [decode(json_or_text(text), self.id)]
+            case _ if (home := self.home()) and home.kind == "function":
+                self._read_invocation(self.id)
+            case _:
+                self.messages = from_record(self._as_record(), trusted=True)
+
+    def _key_of(self, name: str) -> str:
+        functions = self.manifest.functions.items()
+        return next((key for key, function in functions if function.name == name), name)
+
+    def _read_invocation(self, request_id: str) -> None:
+        function = self.manifest.functions.get(self.function)
+        options: dict[str, Any] = {"steps": self.manifest.steps} if self.manifest.steps else {}
+        if function and function.invoked_with == "notification":
+            options["subscribed"] = True
+        if function and function.invoked_with == "event":
+            options["transform"] = function.transform
+        self.messages = [from_invocation(self.body, request_id, options)]
+
+    def _read_cursor(self, message: Message) -> None:
+        self.error = "Unreachable: the state machine could not call its `load` function"
+        cursor = Cursor(**message.task)
+        if cursor.has_failed:
+            # Sent as it is, it would only record its failure, and need a second redrive.
+            self.error += f", after {cursor.error or cursor.caught['Error']}"
+            message = message._replace(task=cursor.resumed()._asdict())
+        self.messages = [message]
+
+    def _read_routed(self) -> None:
+        """EventBridge could not deliver to one of a route's targets."""
+        targets = [to.target for key, to in topology.exits(self.manifest) if key == self.function]
+        direct = next((t for t in targets if t.arn == self.notes.get("TARGET_ARN")), None)
+        if direct is None:
+            self._read_invocation(self.id)
+            return
+        self.target = direct
+        match self.body:
+            case {"id": str(event_id), "detail-type": _, "detail": detail}:
+                payload = self.body if self.target.kind == "bus" else detail
+                self.messages = [Message(event_id, event_id, payload)]
+            case _:
+                self.messages = [Message(self.id, self.id, self.body)]
+
+    def _as_record(self) -> dict[str, Any]:
+        attributes = {
+            name: {"dataType": value["DataType"], "stringValue": value["StringValue"]}
+            for name, value in self.received.get("MessageAttributes", {}).items()
+            if "StringValue" in value and not (self.error != _NO_CAUSE and name in _ADDED_BY_AWS)
+        }
+        return {
+            "messageId": self.id,
+            "body": self.received["Body"],
+            "attributes": self.received["Attributes"],
+            "messageAttributes": attributes,
+        }

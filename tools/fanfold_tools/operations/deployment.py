@@ -1,0 +1,99 @@
+"""Finds a stack's components, through the SSM parameter that each one writes."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+from fanfold.aws.bucket import Bucket
+from fanfold.aws.cloud import Cloud
+from fanfold.contract.manifest import Manifest
+from fanfold.contract.names import parameter_path
+from fanfold.contract.storage import MANIFEST_KEY
+from fanfold.contract.suggest import suggest
+from fanfold_tools.operations.errors import OperationError
+from fanfold_tools.operations.manifests import by_name, read_manifest
+
+Clients = Callable[..., Any]
+"""Gives a boto3 client for a service, in the stack's region or in `region=`."""
+
+
+@dataclass(frozen=True)
+class Lag:
+    """For how many seconds what a stack shows may be behind what has happened in it."""
+
+    counts: float
+    """SQS's counts. Where they lag, a poll may also be empty although the queue is not."""
+    logs: float
+    """The slowest log line. It includes room for this machine's clock to be ahead."""
+    usual: float
+    """A rule or a subscription delivering a message, and its function's line showing up."""
+
+    AWS: ClassVar["Lag"]
+    NONE: ClassVar["Lag"]
+
+
+Lag.AWS = Lag(counts=60, logs=12 * 60, usual=10)
+Lag.NONE = Lag(counts=0, logs=2, usual=1.5)
+
+
+class OperatorCloud(Cloud):
+    """Lets the runtime's own code act with an operator's clients."""
+
+    def __init__(self, clients: Clients) -> None:
+        super().__init__()
+        self._make = clients
+
+    def client(self, service: str, region: str = "") -> Any:
+        return self._make(service, region=region) if region else self._make(service)
+
+
+class Deployment:
+    """One stack's manifests, with the clients and the clock through which to reach it."""
+
+    lag = Lag.AWS
+
+    def __init__(
+        self, client: Clients, project: str, stack: str, cloud: Cloud | None = None
+    ) -> None:
+        self.client = client
+        self.project = project
+        self.stack = stack
+        self.cloud = cloud or OperatorCloud(client)
+
+    @cached_property
+    def components(self) -> dict[str, dict[str, Any]]:
+        pointers = _pointers(self.client, parameter_path(self.project, self.stack) + "/")
+        found = [Bucket(self.cloud, each["bucket"]).read(MANIFEST_KEY) for each in pointers]
+        return {each["name"]: each for each in sorted(found, key=lambda each: each["name"])}
+
+    def component(self, name: str) -> dict[str, Any]:
+        return self.components[self.manifest(name).name]
+
+    @cached_property
+    def manifests(self) -> dict[str, Manifest]:
+        return by_name(map(read_manifest, self.components.values()))
+
+    def manifest(self, name: str) -> Manifest:
+        if name not in self.manifests:
+            raise OperationError(
+                f"{self.project}/{self.stack} has no component {name!r}. "
+                + suggest(name, self.manifests)
+            )
+        return self.manifests[name]
+
+    def select(self, name: str | None) -> list[Manifest]:
+        """The component of that name or, without a name, all of them."""
+        return list(self.manifests.values()) if name is None else [self.manifest(name)]
+
+
+def deployed_stacks(client: Clients) -> list[tuple[str, str]]:
+    """The project and stack of everything that fanfold has in this account and region."""
+    return sorted({(each["project"], each["stack"]) for each in _pointers(client, "/fanfold")})
+
+
+def _pointers(client: Clients, path: str) -> Iterator[dict[str, str]]:
+    listing = client("ssm").get_paginator("get_parameters_by_path")
+    for page in listing.paginate(Path=path, Recursive=True):
+        yield from (json.loads(parameter["Value"]) for parameter in page["Parameters"])

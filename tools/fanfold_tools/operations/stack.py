@@ -1,0 +1,99 @@
+"""What the command and the test stacks can both do to a stack: send, read failures and redrive."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fanfold.contract.codec import dump_payload, loads
+from fanfold.contract.manifest import Manifest
+from fanfold.contract.message import Message, check_id
+from fanfold.transport.envelopes import outside
+from fanfold.transport.sender import Sender
+from fanfold_tools.operations.dead_letter import DeadLetter
+from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection
+from fanfold_tools.operations.deployment import Deployment
+from fanfold_tools.operations.errors import OperationError
+
+
+class Operations(Deployment):
+    @property
+    def sender(self) -> Sender:
+        return Sender(self.cloud, "fanfold send")
+
+    def send(
+        self,
+        name: str,
+        payload: Any,
+        *,
+        chain: str | None = None,
+        id: str | None = None,
+        steps: Sequence[str] | None = None,
+    ) -> str:
+        """Start a component, and return the chain.
+
+        :param chain: Join this chain instead of starting one.
+        :param id: Two messages with one id count as one.
+        :param steps: A route through a pipeline, instead of the full one.
+        """
+        return self.start(name, payload, chain=chain, id=id, steps=steps).chain
+
+    def start(
+        self,
+        name: str,
+        payload: Any,
+        *,
+        chain: str | None = None,
+        id: str | None = None,
+        steps: Sequence[str] | None = None,
+    ) -> Message:
+        """The same as `send`, but it returns the whole message."""
+        manifest = self.manifest(name)
+        target = manifest.entry
+        message = outside(loads(dump_payload(payload)), id or self.cloud.token())
+        message = message._replace(
+            chain=check_id("chain", message.chain if chain is None else chain),
+            id=check_id("id", message.id if id is None else id),
+        )
+        if steps is not None:
+            _check_route(manifest, steps)
+            target = manifest.homes[steps[0]]
+            message = message._replace(route=tuple(steps[1:]))
+        self.sender.send([target], [message])
+        return message
+
+    def dead_letters(
+        self,
+        name: str | None = None,
+        *,
+        function: str | None = None,
+        chain: str | None = None,
+        limit: int | None = None,
+    ) -> list[DeadLetter]:
+        """The stack's dead letters, or one component's, oldest first. They stay where they are."""
+        return DeadLetterQueues(self, Selection(name, function, chain)).read(limit).letters
+
+    def count_dead_letters(self, name: str | None = None) -> int:
+        """SQS's own estimate, which needs no reading."""
+        return DeadLetterQueues(self, Selection(name)).count()
+
+    def redrive(
+        self, name: str | None = None, *, function: str | None = None, chain: str | None = None
+    ) -> int:
+        """Send dead letters back to where they failed, and return how many.
+
+        Each is deleted only once it has been accepted again. If any may be left, this raises.
+        """
+        queues = DeadLetterQueues(self, Selection(name, function, chain))
+        taken = queues.take(lambda letter: letter.send_again(self.sender))
+        taken.check("sent again")
+        return taken.count
+
+
+def _check_route(manifest: Manifest, steps: Sequence[str]) -> None:
+    name, known = manifest.name, ", ".join(manifest.steps)
+    if not manifest.steps:
+        raise OperationError(f"{name} is a {manifest.kind}; only a pipeline has steps to pick.")
+    if isinstance(steps, str) or not steps:
+        raise OperationError(f"A route is a list of one or more of {name}'s steps: {known}.")
+    for step in steps:
+        if step not in manifest.steps:
+            raise OperationError(f"{name} has no step {step!r}; its steps are {known}.")

@@ -1,0 +1,89 @@
+"""Joins the components' links into one graph. `graph`, `cost` and `--wait` all walk this."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from fanfold.contract.manifest import Exit, Link, Manifest
+
+
+class Place(NamedTuple):
+    """A function or a route of a component."""
+
+    component: str
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.component}.{self.function}"
+
+
+class Topology:
+    def __init__(self, manifests: Iterable[Manifest]) -> None:
+        self.manifests = list(manifests)
+        self._by_entry = {each.entry.arn: each for each in self.manifests}
+
+    def component_at(self, exit: Exit) -> Manifest | None:
+        """None for a plain AWS resource, and for a component of another stack."""
+        return self._by_entry.get(exit.target.arn)
+
+    def end_of(self, manifest: Manifest, link: Link) -> Place | None:
+        if isinstance(link.to, str):
+            return Place(manifest.name, link.to)
+        following = self.component_at(link.to)
+        return Place(following.name, following.start) if following else None
+
+    def following(self, manifest: Manifest) -> list[Manifest]:
+        """The components to which this one passes messages."""
+        found = (self.component_at(exit) for _, exit in exits(manifest))
+        return list({each.bucket: each for each in found if each}.values())
+
+    def entries(self) -> list[Manifest]:
+        """The components that no other feeds."""
+        fed = {each.bucket for manifest in self.manifests for each in self.following(manifest)}
+        return [manifest for manifest in self.manifests if manifest.bucket not in fed]
+
+    def closers(self, fanout: Manifest) -> Iterator[Place]:
+        """The joins that wait for this fan-out's items."""
+        # A target counts the `All`s that lie ahead, so the fan-out's own is the first join that
+        # has as many ahead of it as the fan-out's targets have.
+        ahead = max((exit.target.open for _, exit in exits(fanout)), default=0)
+        waiting = self.following(fanout) if ahead else []
+        while waiting:
+            manifest = waiting.pop()
+            if manifest.join and manifest.entry.open == ahead:
+                yield Place(manifest.name, manifest.join.function)
+            else:
+                waiting += self.following(manifest)
+
+
+def exits(manifest: Manifest) -> list[tuple[str, Exit]]:
+    """Each link that leaves the component, with the function or route that it leaves from."""
+    return [(link.source, link.to) for link in manifest.links if isinstance(link.to, Exit)]
+
+
+def routes(manifest: Manifest) -> list[str]:
+    return [link.to for link in manifest.links_from("") if isinstance(link.to, str)]
+
+
+def in_order(manifest: Manifest) -> list[str]:
+    """The functions and routes that a message can reach, in the order that it would."""
+    reached = [manifest.start]
+    for source in reached:
+        # A condition is asked before its group is passed on.
+        links = sorted(manifest.links_from(source), key=lambda link: link.count != "question")
+        ends = [link.to for link in links if isinstance(link.to, str) and link.count != "failure"]
+        reached += [end for end in dict.fromkeys(ends) if end not in reached]
+    on_error = [link.to for link in manifest.links if link.count == "failure"]
+    return [key for key in dict.fromkeys([*reached, *on_error]) if key and isinstance(key, str)]
+
+
+def logs_each_message(manifest: Manifest, function: str) -> bool:
+    """Whether the function logs one line for each message that a link promises it.
+
+    A join logs groups, and a loop's worker and a condition are called as often as it takes.
+    """
+    called = [link.to for link in manifest.links if link.count in ("turns", "question")]
+    is_join = manifest.join is not None and manifest.join.function == function
+    is_linked = function == manifest.start or any(
+        function in (link.source, link.to) for link in manifest.links
+    )
+    return function in manifest.functions and is_linked and not is_join and function not in called
