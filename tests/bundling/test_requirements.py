@@ -233,11 +233,12 @@ def test_pips_index_is_used_unless_the_requirements_name_their_own(
     assert installed(app) == ["six-1.17.0+other"]
 
 
-def test_pips_extra_index_comes_first_and_hides_no_pinned_version(app, tmp_path, monkeypatch):
-    monkeypatch.setenv("PIP_INDEX_URL", index(tmp_path / "public", "ours", "9.0"))
-    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", index(tmp_path / "private", "ours", "1.0"))
+@pytest.mark.parametrize("order", [("public", "private"), ("private", "public")])
+def test_with_an_extra_index_the_choice_is_pips(app, tmp_path, monkeypatch, order):
+    index(tmp_path / "public", "six", "1.0")
+    index(tmp_path / "private", "six", "1.0+ours")
+    for variable, name in zip(("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"), order, strict=True):
+        monkeypatch.setenv(variable, (tmp_path / name).as_uri())
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "missing"))
-    write(tmp_path, {"pyproject.toml": project("shop", ["ours"])})
-    assert installed(app) == ["ours-1.0"]
-    write(tmp_path, {"pyproject.toml": project("shop", ["ours==9.0"])})
-    assert installed(app) == ["ours-9.0"]
+    write(tmp_path, {"pyproject.toml": project("shop", ["six==1.0"])})
+    assert installed(app) == ["six-1.0+ours"]

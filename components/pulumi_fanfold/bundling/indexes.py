@@ -70,9 +70,9 @@ def as_variables(pip: dict[str, str]) -> dict[str, str]:
     """Return the settings of pip's that a requirements file cannot hold, as uv's variables."""
     variables = {"SSL_CERT_FILE": pip["cert"]} if "cert" in pip else {}
     if "extra-index-url" in pip:
-        # pip takes the newest version on any index, and uv looks only in the first that has the
-        # name. This prefers the extra index, but goes on where it lacks the version asked for.
-        variables["UV_INDEX_STRATEGY"] = "unsafe-first-match"
+        # Choose among pip's indexes as pip does. uv would take a name from the extra index alone,
+        # which is often the public one, or a partial mirror.
+        variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"
     return variables
 
 
