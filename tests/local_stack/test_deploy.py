@@ -6,7 +6,7 @@ import pulumi_aws as aws
 import pytest
 
 from fanfold_tools import local_stack
-from fanfold_tools.mock_engine.engine import DeployError
+from fanfold_tools.mock_engine.deployment import DeployError
 from local_stack.lab import APP, allow, call, policy, probe, queue, role, visits
 
 
@@ -34,21 +34,6 @@ def test_references_resolve_to_earlier_stacks(stack):
 
 def test_local_config_lies_under_the_users(stack):
     assert json.loads(stack.outputs["advanced"]) == {"build_for": "host", "backoff": 3}
-
-
-@pytest.mark.parametrize(
-    ("program", "named"),
-    [
-        (lambda: aws.ec2.Vpc("network"), "aws:ec2/vpc:Vpc"),
-        (lambda: aws.s3.Bucket("bucket", object_lock_enabled=True), "objectLockEnabled"),
-        (lambda: aws.sqs.Queue.get("theirs", "id"), "look-up"),
-        (lambda: probe("f", logging_config={"log_format": "Text"}, publish=True), "publish"),
-        (lambda: probe("f", layers=["arn:aws:lambda:us-east-1:111111111111:layer:x:1"]), "layer:x"),
-    ],
-)
-def test_what_cannot_be_honoured_is_refused_by_name(stack, program, named):
-    with pytest.raises(DeployError, match=named):
-        stack.deploy(program)
 
 
 def test_an_environment_or_a_policy_past_its_limit_is_refused(stack):

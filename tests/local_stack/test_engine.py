@@ -6,8 +6,9 @@ import pulumi
 import pulumi_aws as aws
 import pytest
 
+from fanfold_tools.mock_engine.deployment import DeployError
 from fanfold_tools.mock_engine.engine import run_program
-from fanfold_tools.mock_engine.mocks import answer, mock_program
+from fanfold_tools.mock_engine.mocks import mock_beside, mock_program
 
 
 class Pair(pulumi.ComponentResource):
@@ -81,9 +82,7 @@ def test_an_error_surfaces_once_as_itself_and_spares_the_next_run(where, caplog,
             fail()
 
     with pytest.raises(KeyError) as raised:
-        run_program(
-            program, create=fail if where == "create" else lambda _: {"id": "1"}, call=answer
-        )
+        run_program(program, create=fail if where == "create" else lambda _: {"id": "1"})
     assert raised.value is error
     assert mock_program(lambda: pulumi.export("fresh", 1)).exports == {"fresh": 1}
     assert (caplog.records, capfd.readouterr().err) == ([], "")
@@ -106,6 +105,48 @@ def test_references_and_policy_documents_are_answered():
             "Principal": {"Service": ["sns.amazonaws.com"]},
         }
     ]
+
+
+def test_policy_documents_are_merged_by_sid():
+    def program():
+        def document(*statements, **more):
+            rows = [{"sid": sid, "actions": [action]} for sid, action in statements]
+            return aws.iam.get_policy_document(statements=rows, **more).json
+
+        merged = document(
+            ("b", "own:B"),
+            source_policy_documents=[document(("a", "source:A"), ("b", "source:B"))],
+            override_policy_documents=[document(("a", "override:A"))],
+        )
+        pulumi.export("actions", [each["Action"] for each in json.loads(merged)["Statement"]])
+
+    assert mock_program(program).exports["actions"] == [["override:A"], ["own:B"]]
+
+
+def test_secret_exports_are_known_however_they_became_secret():
+    def first():
+        token = pulumi.Config().require_secret("token")
+        pulumi.export("plain", "shown")
+        pulumi.export("token", token)
+        pulumi.export("derived", pulumi.Output.concat("Bearer ", token))
+        pulumi.export("nested", {"user": "ann", "keys": [token]})
+        pulumi.export("parameter", aws.ssm.Parameter("p", type="String", value="hunter2").value)
+        pulumi.export(
+            "database", aws.rds.Instance("db", instance_class="x", password="pw").password
+        )
+
+    def second():
+        other = pulumi.StackReference("dev")
+        pulumi.export("plain", other.require_output("plain"))
+        pulumi.export("token", other.require_output("token"))
+
+    deployed = mock_program(first, {"token": "hunter2"})
+    hidden = dict.fromkeys(["token", "derived", "nested", "parameter", "database"], "[secret]")
+    assert deployed.shown_exports == {"plain": "shown", **hidden}
+    assert deployed.exports["derived"] == "Bearer hunter2"
+    beside = mock_beside([deployed], second, {}, "prod")
+    assert beside.shown_exports == {"plain": "shown", "token": "[secret]"}
+    assert beside.exports["token"] == "hunter2"
 
 
 @pytest.fixture
@@ -148,11 +189,11 @@ def test_a_folder_runs_as_pulumi_runs_it_and_leaves_no_trace(folder):
 
 
 def test_encrypted_config_must_be_given_in_the_clear(folder):
-    with pytest.raises(ValueError, match="shop:token is encrypted"):
+    with pytest.raises(DeployError, match="shop:token is encrypted"):
         mock_program(folder, stack="locked")
     assert mock_program(folder, {"token": "t"}, stack="locked").config["shop:token"] == "t"
 
 
 def test_a_folder_with_no_project_is_refused(tmp_path):
-    with pytest.raises(ValueError, match=r"no Pulumi\.yaml"):
+    with pytest.raises(DeployError, match=r"no Pulumi\.yaml"):
         mock_program(tmp_path)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from fanfold_tools import local_stack
+from fanfold_tools.mock_engine.deployment import DeployError
 from support import living_members
 
 OWNER = """
@@ -57,5 +58,5 @@ def test_no_process_or_file_outlives_the_run(tmp_path, end):
 
 def test_without_the_emulator_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "ministack", None)
-    with pytest.raises(ModuleNotFoundError, match=r"pulumi-fanfold\[local\]"), local_stack(print):
+    with pytest.raises(DeployError, match=r"pulumi-fanfold\[local\]"), local_stack(print):
         pass

@@ -6,7 +6,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from fanfold_tools import local_stack
-from fanfold_tools.mock_engine.engine import DeployError
+from fanfold_tools.mock_engine.deployment import DeployError
 from local_stack.lab import allow, bodies, fill, most_at_once, probe, queue, visits
 
 PARTIAL = ["ReportBatchItemFailures"]

@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import socket
 import time
 from functools import cache
 
@@ -23,6 +24,21 @@ def handle(event, context):
             client("sqs").send_message(QueueUrl=os.environ["VISITS"], MessageBody=json.dumps(visit))
 
 
+def echo(event, context):
+    return event
+
+
+def web(request, context):
+    """Behind a function URL: gives the request back, or the answer that its body asks for."""
+    if request["rawPath"] == "/size":
+        return {"size": len(request["body"])}
+    if request["rawPath"] == "/answer":
+        return json.loads(request["body"])
+    if request["rawPath"] == "/fail":
+        raise ValueError("private")
+    return request
+
+
 def obey(order):
     if "fork" in order and os.fork() == 0:
         while True:
@@ -39,6 +55,9 @@ def obey(order):
         return importlib.import_module(order["import"]).__file__
     if "environment" in order:
         return dict(os.environ)
+    if "resolve" in order:
+        # With this flag, no name server is asked.
+        return socket.getaddrinfo(order["resolve"], None, flags=socket.AI_NUMERICHOST)[0][4][0]
     if "bytes" in order:
         return "x" * order["bytes"]
     if "call" in order:

@@ -11,6 +11,7 @@ import botocore.session
 from botocore.config import Config
 
 from fanfold_tools.local import ACCOUNT, DEPLOYER
+from fanfold_tools.operations.errors import OperationError
 
 SECRET = "local"
 
@@ -54,4 +55,4 @@ class Connection:
                 connection.request("POST", f"/_fanfold/{question}", json.dumps(argument))
                 return json.load(connection.getresponse())
         except ConnectionError as error:
-            raise RuntimeError("The local stack's emulator has stopped.") from error
+            raise OperationError("The local stack's emulator has stopped.") from error

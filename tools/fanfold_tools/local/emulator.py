@@ -4,11 +4,12 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
 
 from fanfold_tools.local import ACCOUNT
 from fanfold_tools.local.connection import SECRET, Connection
-from fanfold_tools.mock_engine.engine import DEFAULT_REGION
+from fanfold_tools.mock_engine.deployment import DEFAULT_REGION, DeployError
 
 INHERITED = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "TMPDIR")
 
@@ -16,11 +17,10 @@ INHERITED = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "TMPDIR")
 class Emulator(Connection):
     def __init__(self) -> None:
         if os.name != "posix":
-            raise OSError("The local stack runs on Linux and macOS. On Windows, use WSL.")
+            raise DeployError("The local stack runs on Linux and macOS. On Windows, use WSL.")
         if find_spec("ministack") is None:
-            raise ModuleNotFoundError(
-                "The local stack needs its emulator: pip install 'pulumi-fanfold[local]'",
-                name="ministack",
+            raise DeployError(
+                "The local stack needs its emulator: pip install 'pulumi-fanfold[local]'"
             )
         # Listening first leaves no race for the port, and early requests simply wait.
         with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
@@ -32,7 +32,7 @@ class Emulator(Connection):
                 env=self._environment(),
                 pass_fds=[listener.fileno()],
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
                 start_new_session=True,
             )
         super().__init__(self.port)
@@ -56,6 +56,12 @@ class Emulator(Connection):
             "SFTP_ENABLED": "0",
         }
 
+    def check_started(self) -> None:
+        """If the emulator could not start, raise its reason."""
+        with suppress(subprocess.TimeoutExpired):
+            if reason := self.process.communicate(timeout=1)[0]:
+                raise DeployError(reason.decode().strip()) from None
+
     def close(self) -> None:
         self.process.terminate()
         try:
@@ -63,5 +69,7 @@ class Emulator(Connection):
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
+        assert self.process.stdout
+        self.process.stdout.close()
         for client in self._clients.values():
             client.close()

@@ -1,29 +1,24 @@
 """Gives a local stack's functions their new code when a handler's file is saved."""
 
 import ast
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
-from unittest.mock import patch
 
 from fanfold_tools.local.stack import LocalStack
-from pulumi_fanfold.bundling import bundle
-from pulumi_fanfold.bundling.sources import BundleError, locate, source_files
+from fanfold_tools.mock_engine.deployment import Resource
+from pulumi_fanfold.bundling import SOURCE_VARIABLE, BundleError, build, locate, source_files
 
 
 class HandlerFolder:
-    def __init__(
-        self, stack: LocalStack, path: Path, runtime: str, architecture: str, sha256: str
-    ) -> None:
-        self.path = path
+    """The functions that share one zip, and the files that it is made from."""
+
+    def __init__(self, stack: LocalStack, functions: list[Resource]) -> None:
         self._stack = stack
-        self._platform = runtime, architecture
-        self._sha256 = sha256
-        self._functions = {
-            each.outputs["name"]: each.region
-            for each in stack.run.of_type("Function")
-            if each.inputs.get("sourceCodeHash") == sha256
-        }
+        self._functions = functions
+        self._source = locate(_source_of(functions[0]))
+        self.path = self._source.root
+        self._sha256: str = functions[0].inputs["sourceCodeHash"]
         self._seen = self._tried = self._loaded = self._stamps()
 
     def is_saved(self) -> bool:
@@ -35,12 +30,17 @@ class HandlerFolder:
         """False if the code is as it was. After an error, the functions keep their code."""
         self._tried = self._seen
         self._check()
-        runtime, architecture = self._platform
-        built = bundle.build(self.path, runtime=runtime, architecture=architecture, for_host=True)
+        inputs = self._functions[0].inputs
+        built = build(
+            self._source.folder,
+            runtime=inputs["runtime"],
+            architecture=inputs["architectures"][0],
+            for_host=True,
+        )
         changed = built.sha256 != self._sha256
-        for name, region in self._functions.items() if changed else ():
-            self._stack.cloud.client("lambda", region).update_function_code(
-                FunctionName=name, ZipFile=built.path.read_bytes()
+        for function in self._functions if changed else ():
+            self._stack.cloud.client("lambda", function.region).update_function_code(
+                FunctionName=function.outputs["name"], ZipFile=built.path.read_bytes()
             )
         self._sha256, self._loaded = built.sha256, self._seen
         return changed
@@ -52,30 +52,29 @@ class HandlerFolder:
                     ast.parse(path.read_bytes(), path)
                 except SyntaxError as error:
                     raise BundleError(f"{path}, line {error.lineno}: {error.msg}.") from None
-        for manifest in self._stack.components.values():
-            for function in manifest["functions"].values():
-                if function["name"] in self._functions:
-                    _, module, name = function["handler"]
-                    locate(f"{self.path}/{module}.{name}")
+        for function in self._functions:
+            locate(_source_of(function))
 
     def _stamps(self) -> dict[Path, tuple[int, int]]:
         try:
             stats = {path: path.stat() for path in source_files(self.path).values()}
-        except (OSError, BundleError):  # `reload` will say what, if it lasts
+        except (OSError, BundleError):  # if the fault lasts, `reload` reports it
             return {}
         return {path: (stat.st_mtime_ns, stat.st_size) for path, stat in stats.items()}
 
 
+def handler_folders(stack: LocalStack) -> list[HandlerFolder]:
+    by_zip = defaultdict(list)
+    for function in stack.deployment.of_type("Function"):
+        if _source_of(function):
+            by_zip[function.inputs["sourceCodeHash"]].append(function)
+    return [HandlerFolder(stack, functions) for functions in by_zip.values()]
+
+
 def deploy_watched(deploy: Callable[[], LocalStack]) -> tuple[LocalStack, list[HandlerFolder]]:
-    """No resource holds a folder's path, so note each one as the program bundles it."""
-    build, bundled = bundle.build, []
+    stack = deploy()
+    return stack, handler_folders(stack)
 
-    def noting(folder: Path | None, **options: Any) -> bundle.Bundle:
-        built = build(folder, **options)
-        if folder:
-            bundled.append((folder, options["runtime"], options["architecture"], built.sha256))
-        return built
 
-    with patch.object(bundle, "build", noting):
-        stack = deploy()
-    return stack, [HandlerFolder(stack, *each) for each in bundled]
+def _source_of(function: Resource) -> str:
+    return str(function.inputs.get("environment", {}).get("variables", {}).get(SOURCE_VARIABLE, ""))

@@ -8,37 +8,44 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
-from fanfold_tools.local.deploy import Creation
+from botocore.exceptions import BotoCoreError
+
+from fanfold.contract.codec import json_or_text
+from fanfold_tools.local.creation import Creation
 from fanfold_tools.local.emulator import Emulator
 from fanfold_tools.local.recipes import RECIPES
-from fanfold_tools.mock_engine.engine import DEFAULT_REGION, DeployError, Resource, Run, run_program
-from fanfold_tools.mock_engine.mocks import (
-    STACK_REFERENCE,
-    answer,
-    invent,
+from fanfold_tools.mock_engine import stand_ins
+from fanfold_tools.mock_engine.deployment import (
+    DEFAULT_REGION,
+    DeployError,
+    Deployment,
+    Resource,
     kind,
-    referenced,
-    stack_reference,
 )
+from fanfold_tools.mock_engine.engine import run_program
+from fanfold_tools.mock_engine.naming import invent
 from fanfold_tools.mock_engine.project import Program
-from fanfold_tools.operations import Operations
+from fanfold_tools.operations import Lag
+from fanfold_tools.testing.stack import Stack, is_destination
 
 LOCAL_CONFIG = {"fanfold:advanced": {"build_for": "host", "backoff": 0.2}}
 
 
-class LocalStack(Operations):
+class LocalStack(Stack):
     """One deployed program. `wait` and `calls` cover every stack in its emulator."""
 
-    def __init__(self, account: "Account", run: Run) -> None:
-        self.region = region = run.config.get("aws:region", DEFAULT_REGION)
+    lag = Lag.NONE
+
+    def __init__(self, account: "Account", deployment: Deployment) -> None:
+        self.region = region = deployment.config.get("aws:region", DEFAULT_REGION)
         self._account = account
         self._emulator = account.emulator
-        self.run = run
-        super().__init__(partial(self._emulator.client, region=region), run.project, run.stack)
+        self.run = self.deployment = deployment
+        super().__init__(
+            partial(self._emulator.client, region=region), deployment.project, deployment.stack
+        )
         self.endpoint = self._emulator.endpoint
         self.port = self._emulator.port
-        self.outputs = run.exports
-        self.resources = run.resources
 
     def deploy(
         self, program: Program, *, config: Mapping[str, Any] | None = None, stack: str = "dev"
@@ -52,9 +59,19 @@ class LocalStack(Operations):
 
     def fire_schedules(self) -> int:
         """Deliver each of the program's enabled schedules once, now, and return how many."""
-        schedules = [s for s in self.run.of_type("Schedule") if s.inputs.get("state") != "DISABLED"]
+        schedules = [
+            each
+            for each in self.deployment.of_type("Schedule")
+            if each.inputs.get("state") != "DISABLED" and not each.is_stand_in
+        ]
         self._emulator.ask("fire", [each.outputs["arn"] for each in schedules])
         return len(schedules)
+
+    def _handled(self, function: Resource) -> list[Any]:
+        return list(self._emulator.ask("journal", function.outputs["arn"]))
+
+    def _received(self, destination: Resource) -> list[Any]:
+        return list(map(json_or_text, self._emulator.ask("journal", destination.outputs["arn"])))
 
     def new_logs(self) -> list[tuple[str, float, str]]:
         """The function, time and text of each line since the last call. The first gives none."""
@@ -99,22 +116,37 @@ class Account:
 
     def __init__(self, emulator: Emulator) -> None:
         self.emulator = emulator
-        self.runs: list[Run] = []
+        self.deployments: list[Deployment] = []
         self.unnamed: list[str] = []
         self.urns: set[str] = set()
 
     def deploy(self, program: Program, config: Mapping[str, Any] | None, stack: str) -> LocalStack:
-        run = run_program(
-            program,
-            create=self._create,
-            call=answer,
-            project=self._name_project(program) if callable(program) else "",
-            stack=stack,
-            config=config,
-            config_defaults=LOCAL_CONFIG,
-        )
-        self.runs.append(run)
-        return LocalStack(self, run)
+        try:
+            deployment = run_program(
+                program,
+                create=self._create,
+                earlier=self.deployments,
+                project=self._name_project(program) if callable(program) else "",
+                stack=stack,
+                config=config,
+                config_defaults=LOCAL_CONFIG,
+            )
+        except BotoCoreError:
+            self.emulator.check_started()
+            raise
+        stand_ins.accept(deployment)
+        self._tell_emulator(deployment)
+        self.deployments.append(deployment)
+        return LocalStack(self, deployment)
+
+    def _tell_emulator(self, deployment: Deployment) -> None:
+        destinations = [r.outputs["arn"] for r in deployment.resources if is_destination(r)]
+        explanations = {
+            name: stand_ins.explanation(each.label)
+            for each in deployment.stand_ins
+            for name in each.identifiers
+        }
+        self.emulator.ask("deployed", {"destinations": destinations, "stand_ins": explanations})
 
     def _name_project(self, program: object) -> str:
         name = re.sub(r"[^A-Za-z0-9_]", "", getattr(program, "__name__", "")) or "program"
@@ -130,14 +162,7 @@ class Account:
                 "Give another stack name."
             )
         self.urns.add(resource.urn)
-        if resource.type == STACK_REFERENCE:
-            name = resource.inputs["name"]
-            return stack_reference(name, referenced(name, self.runs).exports)
-        if resource.type == "pulumi:providers:aws":
+        if resource.type.startswith("pulumi:providers:"):
             return invent(resource)
         creation = Creation(resource, partial(self.emulator.client, deploying=True))
-        if resource.read:
-            raise creation.refusal("a look-up of an existing resource")
-        if kind(resource) not in RECIPES:
-            raise creation.refusal("this type of resource")
         return creation.run(RECIPES[kind(resource)])

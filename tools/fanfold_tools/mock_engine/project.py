@@ -12,6 +12,8 @@ from typing import Any
 
 import yaml
 
+from fanfold_tools.mock_engine.deployment import DeployError
+
 Program = Callable[[], Any] | str | os.PathLike[str]
 
 
@@ -79,13 +81,13 @@ def project_name(folder: Path) -> str | None:
 def _read_folder(root: Path, stack: str) -> tuple[str, Path, dict[str, Any]]:
     project = _read_yaml(root, "Pulumi")
     if "name" not in project:
-        raise ValueError(f"{root} is not a Pulumi project: it has no Pulumi.yaml with a name.")
+        raise DeployError(f"{root} is not a Pulumi project: it has no Pulumi.yaml with a name.")
     name = project["name"]
     main = (root / project.get("main", ".")).resolve()
     if main.is_dir():
         main /= "__main__.py"
     if not main.is_file():
-        raise ValueError(f"{root}: the project's program, {main}, does not exist.")
+        raise DeployError(f"{root}: the project's program, {main}, does not exist.")
     shared = {
         key: value.get("value", value.get("default")) if isinstance(value, dict) else value
         for key, value in (project.get("config") or {}).items()
@@ -101,7 +103,7 @@ def _read_yaml(folder: Path, stem: str) -> dict[str, Any]:
                 try:
                     return dict(yaml.safe_load(file) or {})
                 except (yaml.YAMLError, TypeError, ValueError) as error:
-                    raise ValueError(f"{path} is not a YAML mapping: {error}") from None
+                    raise DeployError(f"{path} is not a YAML mapping: {error}") from None
     return {}
 
 
@@ -111,7 +113,7 @@ def _qualified(config: Mapping[str, Any], project: str) -> dict[str, Any]:
 
 def _text(key: str, value: Any) -> str:
     if _encrypted(value):
-        raise ValueError(
+        raise DeployError(
             f"{key} is encrypted, and only Pulumi can read it. Give it in config= or --config."
         )
     if isinstance(value, dict | list | tuple | bool):

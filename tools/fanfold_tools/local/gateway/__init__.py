@@ -1,6 +1,5 @@
-"""The emulator's process: MiniStack, with the work that AWS does between services put right.
+"""The emulator's process: MiniStack, with the work that AWS does between services corrected.
 
 MiniStack keeps the resources and answers the APIs. The modules here run the functions and move
-the messages, all on one event loop, so that "idle" is a fact and not a guess. They reach into
-MiniStack's internals, which is why its version is pinned.
+the messages. `ministack_internals` lists what they use of MiniStack.
 """

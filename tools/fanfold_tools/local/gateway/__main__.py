@@ -11,11 +11,11 @@ import traceback
 from contextlib import suppress
 from typing import NoReturn
 
-from fanfold_tools.local.gateway.nursery import nursery
+from fanfold_tools.local.gateway.functions.forker import forker
 
 
 def stop(*_: object) -> NoReturn:
-    nursery.close()
+    forker.close()
     os._exit(0)
 
 
@@ -26,19 +26,24 @@ def outlive_nobody(parent: int) -> None:
 
 
 def main(listener: int, parent: int) -> None:
+    # The parent reads our output only after we have stopped, to learn why.
+    last_words = open(os.dup(1), "w", buffering=1)  # noqa: SIM115
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     with suppress(ValueError, OSError):  # macOS starts a process with 256 files
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
-    nursery.open()
+    forker.open()
     signal.signal(signal.SIGTERM, stop)
     threading.Thread(target=outlive_nobody, args=[parent], daemon=True).start()
     try:
         # MiniStack reads its settings as it is imported.
-        os.environ["TMPDIR"] = str(nursery.folder)
-        os.environ["S3_DATA_DIR"] = str(nursery.folder / "s3")
+        os.environ["TMPDIR"] = str(forker.folder)
+        os.environ["S3_DATA_DIR"] = str(forker.folder / "s3")
         from fanfold_tools.local.gateway.server import serve
 
         asyncio.run(serve(listener))
+    except ImportError as error:
+        print(error, file=last_words)
     except Exception:
         traceback.print_exc()
     stop()

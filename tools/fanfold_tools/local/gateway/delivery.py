@@ -5,23 +5,21 @@ import json
 import time
 import uuid
 
-from ministack.services import eventbridge, sns, sqs, stepfunctions
-
-from fanfold_tools.local.gateway import pool
-from fanfold_tools.local.gateway.access import Actor
-from fanfold_tools.local.gateway.core import (
+from fanfold_tools.local.gateway.billing import bill, message_size
+from fanfold_tools.local.gateway.formats import (
     MB,
     Json,
     Refused,
-    bill,
-    message_size,
     scope,
     service_of,
-    start,
     text_attributes,
     timestamp,
 )
-from fanfold_tools.local.gateway.sandbox import Outcome, actor
+from fanfold_tools.local.gateway.functions import pool
+from fanfold_tools.local.gateway.functions.sandbox import Outcome, actor
+from fanfold_tools.local.gateway.ministack_internals import eventbridge, sns, sqs, stepfunctions
+from fanfold_tools.local.gateway.permissions import Actor
+from fanfold_tools.local.gateway.work import start
 
 ASYNC_LIMIT = MB
 RETRY_SECONDS = 0.2

@@ -8,20 +8,30 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-import hypercorn.asyncio
-from hypercorn.config import Config
-from ministack import app as ministack
-
-from fanfold_tools.local.gateway import api, events, logs, mappings, messaging, states, tables
-from fanfold_tools.local.gateway.core import Json, calls, faults, working
+from fanfold_tools.local.gateway import journal, requests, stand_ins
+from fanfold_tools.local.gateway.billing import calls
+from fanfold_tools.local.gateway.formats import Json
+from fanfold_tools.local.gateway.functions import urls
+from fanfold_tools.local.gateway.listening import headers_of, listen
+from fanfold_tools.local.gateway.mappings import polling
+from fanfold_tools.local.gateway.ministack_internals import app
+from fanfold_tools.local.gateway.services import (
+    events,
+    logs,
+    messaging,
+    objects,
+    state_machines,
+    tables,
+)
+from fanfold_tools.local.gateway.work import faults, working
 
 POLL_SECONDS = 0.01
 SCHEDULE_SECONDS = 0.25
 
 
 def busy() -> list[str]:
-    work = +working + Counter(states.running())
-    return [*(f"{count} {label}" for label, count in work.items()), *mappings.backlog()]
+    work = +working + Counter(state_machines.running())
+    return [*(f"{count} {label}" for label, count in work.items()), *polling.backlog()]
 
 
 async def answer(question: str, argument: Any) -> Any:
@@ -31,6 +41,11 @@ async def answer(question: str, argument: Any) -> Any:
         return logs.take()
     if question == "fire":
         return events.fire_now(argument)
+    if question == "journal":
+        return journal.read(argument)
+    if question == "deployed":
+        journal.watched.update(argument["destinations"])
+        return stand_ins.explanations.update(argument["stand_ins"])
     deadline = time.monotonic() + argument
     while (work := busy()) and not faults and time.monotonic() < deadline:
         await asyncio.sleep(2 * POLL_SECONDS)
@@ -48,13 +63,17 @@ async def application(scope: Any, receive: Any, send: Any) -> None:
     # MiniStack's own start-up is skipped: it looks for Docker, and starts pollers that we replace.
     if scope["type"] != "http":
         return
+    if refusal := stand_ins.refuse_early(scope["path"], headers := headers_of(scope)):
+        await app._read_request_body(receive, scope["method"], headers)
+        await app._send_response(send, *refusal)
+        return
     if not scope["path"].startswith("/_fanfold/"):
         invoking = scope["path"].endswith("/invocations")
-        await ministack.app(scope, receive, send_with_our_request_id if invoking else send)
+        await app.app(scope, receive, send_with_our_request_id if invoking else send)
         return
-    argument = json.loads(await ministack._read_request_body(receive, "POST", {}))
+    argument = json.loads(await app._read_request_body(receive, "POST", {}))
     body = json.dumps(await answer(scope["path"].rpartition("/")[2], argument)).encode()
-    await ministack._send_response(send, 200, {"Content-Type": "application/json"}, body)
+    await app._send_response(send, 200, {"Content-Type": "application/json"}, body)
 
 
 async def every(seconds: float, chore: Callable[[], None]) -> None:
@@ -67,21 +86,11 @@ async def every(seconds: float, chore: Callable[[], None]) -> None:
 
 
 async def serve(listener: int) -> None:
-    ministack._MAIN_LOOP = asyncio.get_running_loop()
-    for module in (api, events, logs, messaging, states, tables):
+    app._MAIN_LOOP = asyncio.get_running_loop()
+    for module in (requests, events, logs, messaging, objects, state_machines, tables, urls):
         module.install()
-    config = Config()
-    config.bind = [f"fd://{listener}"]
-    config.backlog = 1024
-    config.keep_alive_timeout = 24 * 3600
-    config.keep_alive_max_requests = 2**31
-    config.include_date_header = False
-    config.loglevel = "ERROR"
     await asyncio.gather(
-        every(POLL_SECONDS, mappings.poll),
+        every(POLL_SECONDS, polling.poll),
         every(SCHEDULE_SECONDS, events.tick),
-        # With a trigger of its own, Hypercorn leaves our signal handlers alone.
-        hypercorn.asyncio.serve(
-            application, config, shutdown_trigger=asyncio.Event().wait, mode="asgi"
-        ),
+        listen(application, listener),
     )

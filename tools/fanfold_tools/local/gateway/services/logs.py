@@ -6,9 +6,8 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from ministack.services import cloudwatch_logs
-
-from fanfold_tools.local.gateway.core import Json
+from fanfold_tools.local.gateway.formats import Json
+from fanfold_tools.local.gateway.ministack_internals import cloudwatch_logs
 
 PAGE_EVENTS = 10_000
 _LIVE_LINES = 1_000_000

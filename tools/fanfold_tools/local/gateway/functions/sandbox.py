@@ -12,13 +12,16 @@ import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
-from ministack.core.lambda_runtime import execution_credentials
-from ministack.services import cloudwatch_logs, lambda_svc
-
-from fanfold_tools.local.gateway import logs
-from fanfold_tools.local.gateway.access import Actor
-from fanfold_tools.local.gateway.core import MB, Json, scope
-from fanfold_tools.local.gateway.nursery import nursery
+from fanfold_tools.local.gateway import journal
+from fanfold_tools.local.gateway.formats import MB, Json, scope
+from fanfold_tools.local.gateway.functions.forker import forker
+from fanfold_tools.local.gateway.ministack_internals import (
+    cloudwatch_logs,
+    lambda_runtime,
+    lambda_svc,
+)
+from fanfold_tools.local.gateway.permissions import Actor
+from fanfold_tools.local.gateway.services import logs
 
 SYNC_LIMIT = 6 * MB
 INIT_SECONDS = 10
@@ -62,8 +65,13 @@ class Sandbox:
         path += [str(_unpacked(layer) / "python") for layer in reversed(layers) if layer]
         self._socket, theirs = socket.socketpair()
         with theirs:
-            order = {"sandbox": self.id, "path": path, "environment": self._environment(path[0])}
-            nursery.order(order, [theirs.fileno(), self._log.inlet])
+            order = {
+                "sandbox": self.id,
+                "path": path,
+                "environment": self._environment(path[0]),
+                "journal": str(journal.path(self.config["FunctionArn"])),
+            }
+            forker.order(order, [theirs.fileno(), self._log.inlet])
         os.close(self._log.inlet)
 
     def _environment(self, root: str) -> dict[str, str]:
@@ -75,7 +83,7 @@ class Sandbox:
             "PATH": os.defpath,
             "TZ": "UTC",
             **(config.get("Environment") or {}).get("Variables", {}),
-            **execution_credentials(config),
+            **lambda_runtime.execution_credentials(config),
             "_HANDLER": config["Handler"],
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_DEFAULT_REGION": region,
@@ -148,7 +156,7 @@ class Sandbox:
 
     def close(self) -> None:
         self.alive = False
-        nursery.order({"sandbox": self.id})
+        forker.order({"sandbox": self.id})
         if self._streams:
             self._streams[1].close()
 
@@ -206,7 +214,7 @@ _folders: dict[bytes, Path] = {}
 
 def _unpacked(archive: bytes) -> Path:
     if archive not in _folders:
-        folder = nursery.folder / hashlib.sha256(archive).hexdigest()[:16]
+        folder = forker.folder / hashlib.sha256(archive).hexdigest()[:16]
         with zipfile.ZipFile(io.BytesIO(archive)) as files:
             lambda_svc._extract_zip_preserving_mode(files, str(folder))
         _folders[archive] = folder

@@ -7,17 +7,18 @@ import uuid
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from ministack.services import lambda_svc, sqs
-
-from fanfold_tools.local.gateway import pool
-from fanfold_tools.local.gateway.batches import LONGEST_WINDOW_SECONDS, failures, invoke, is_wanted
-from fanfold_tools.local.gateway.core import (
-    KB,
-    Json,
-    calls,
-    lineage,
+from fanfold_tools.local.gateway.billing import calls
+from fanfold_tools.local.gateway.formats import KB, Json
+from fanfold_tools.local.gateway.functions import pool
+from fanfold_tools.local.gateway.functions.sandbox import SYNC_LIMIT
+from fanfold_tools.local.gateway.mappings.batches import (
+    LONGEST_WINDOW_SECONDS,
+    failures,
+    invoke,
+    is_wanted,
 )
-from fanfold_tools.local.gateway.sandbox import SYNC_LIMIT
+from fanfold_tools.local.gateway.ministack_internals import lambda_svc, sqs
+from fanfold_tools.local.gateway.work import lineage
 
 CRASH_VISIBILITY_SECONDS = 1
 """After a crash, a batch comes back this soon, and not after the queue's visibility timeout."""

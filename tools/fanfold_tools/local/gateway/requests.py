@@ -10,28 +10,28 @@ from functools import cached_property, partial
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
-from ministack import app
-from ministack.core import iam_actions, iam_evaluator
-from ministack.core.responses import get_account_id, get_region
-from ministack.services import iam, lambda_svc, s3, scheduler, sns
-
 from fanfold_tools.local import DEPLOYER
-from fanfold_tools.local.gateway import events, mappings, pool
-from fanfold_tools.local.gateway.core import (
-    KB,
-    MB,
-    Json,
-    Refused,
-    bill,
-    lineage,
-    message_size,
-    on_loop,
-    working,
-)
+from fanfold_tools.local.gateway import stand_ins
+from fanfold_tools.local.gateway.billing import bill, message_size
 from fanfold_tools.local.gateway.delivery import check_payload, enqueue
-from fanfold_tools.local.gateway.sandbox import SYNC_LIMIT
+from fanfold_tools.local.gateway.formats import KB, MB, Json, Refused, Response
+from fanfold_tools.local.gateway.functions import pool
+from fanfold_tools.local.gateway.functions.sandbox import SYNC_LIMIT
+from fanfold_tools.local.gateway.mappings import polling
+from fanfold_tools.local.gateway.ministack_internals import (
+    app,
+    iam,
+    iam_actions,
+    iam_evaluator,
+    lambda_svc,
+    responses,
+    s3,
+    scheduler,
+    sns,
+)
+from fanfold_tools.local.gateway.services import events, validation
+from fanfold_tools.local.gateway.work import lineage, on_loop
 
-Response = tuple[int, dict[str, str], Any]
 Handler = Callable[..., Awaitable[Response]]
 
 _extract_iam_action = iam_actions.extract_iam_action
@@ -104,7 +104,9 @@ class Request:
     def may(self, action: str, resource: str, keys: Json) -> bool:
         caller = app.extract_access_key_id(self.headers, self.query)
         service = action.partition(":")[0]
-        return not iam_evaluator.enforce(caller, action, service, get_region(), resource, keys)
+        return not iam_evaluator.enforce(
+            caller, action, service, responses.get_region(), resource, keys
+        )
 
     async def to(self, handler: Handler) -> Response:
         return await handler(self.method, self.path, self.headers, self.body, self.query)
@@ -142,6 +144,14 @@ def _iam_resource(service: str, *parts: Any) -> Any:
 
 async def _handle(service: str, handler: Handler, *parts: Any) -> Response:
     request = Request(service, *parts)
+    response = await _serve(request, handler)
+    if response[0] >= 400:
+        return stand_ins.explain_failure(request.path, request.headers, request.body) or response
+    return response
+
+
+async def _serve(request: Request, handler: Handler) -> Response:
+    service = request.service
     lineage.set(unquote(request.headers.get("x-amzn-trace-id", "")))
     try:
         if service == "lambda" and request.path.endswith("/invocations"):
@@ -157,7 +167,7 @@ async def _handle(service: str, handler: Handler, *parts: Any) -> Response:
 
     if service == "lambda":
         # MiniStack takes a function whose name starts with "url" for a function URL.
-        as_arn = f"arn:aws:lambda:{get_region()}:{get_account_id()}:function:"
+        as_arn = f"arn:aws:lambda:{responses.get_region()}:{responses.get_account_id()}:function:"
         request.path = request.path.replace("/functions/url", f"/functions/{as_arn}url")
     if DEPLOYER in request.headers.get("user-agent", ""):
         return await request.to(handler)
@@ -185,8 +195,12 @@ def _check(request: Request, size: int) -> None:
     what, limit, code = SIZE_LIMITS.get(request.operation, ("", math.inf, ""))
     if size > limit:
         raise Refused(code, f"Too large: {what}, at {size} bytes. The limit is {limit}.")
-    if request.operation == "lambda:CreateEventSourceMapping":
-        mappings.check_new(request.json)
+    if request.operation in ("sns:Publish", "sns:PublishBatch"):
+        validation.check_attributes(request.form)
+    elif request.operation == "events:PutEvents":
+        validation.check_events(request.json["Entries"])
+    elif request.operation == "lambda:CreateEventSourceMapping":
+        polling.check_new(request.json)
         request.body = json.dumps(request.json).encode()
     elif request.operation in ("scheduler:CreateSchedule", "scheduler:UpdateSchedule"):
         role = request.json["Target"]["RoleArn"]
@@ -207,15 +221,8 @@ async def _invoke(request: Request) -> Response:
         case "Event":
             return 202, {"X-Fanfold-Request-Id": enqueue(function, payload)}, b""
     check_payload(payload, SYNC_LIMIT)
-    pool.check_throttle(function)
-    request_id, label = str(uuid.uuid4()), f"invocations of {function['config']['FunctionName']}"
-    working[label] += 1
-    try:
-        # The caller may itself hold a turn, so this one does not wait for room.
-        with pool.occupied(function):
-            outcome = await pool.run(function, payload, request_id)
-    finally:
-        working[label] -= 1
+    request_id = str(uuid.uuid4())
+    outcome = await pool.run_now(function, payload, request_id)
     headers = {
         "Content-Type": "application/json",
         "X-Amz-Executed-Version": "$LATEST",

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ministack.services import dynamodb
-
-from fanfold_tools.local.gateway.core import KB, Json, calls
+from fanfold_tools.local.gateway.billing import calls
+from fanfold_tools.local.gateway.formats import KB, Json
+from fanfold_tools.local.gateway.ministack_internals import dynamodb
 
 _evaluated: list[Json] = []
 """The items that the last query or scan went through, before its filter."""
@@ -72,9 +72,9 @@ def _read(operation: Callable[[Json], Any], request: Json) -> Any:
     if "Key" in request:
         units = rate(request) * _units([json.loads(body).get("Item", {})], 4 * KB)
     elif "RequestItems" in request:
-        units, responses = 0, json.loads(body)["Responses"]
+        units, by_table = 0, json.loads(body)["Responses"]
         for table, asked in request["RequestItems"].items():
-            items = responses.get(table, [])
+            items = by_table.get(table, [])
             absent = len(asked["Keys"]) - len(items)  # each is billed as one unit
             units += rate(asked) * (absent + sum(_units([item], 4 * KB) for item in items))
     elif "TransactItems" in request:

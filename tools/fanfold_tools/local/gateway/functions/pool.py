@@ -13,10 +13,11 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from ministack.services import cloudwatch, lambda_svc
-
-from fanfold_tools.local.gateway.core import Json, Refused, bill, lineage, scope
-from fanfold_tools.local.gateway.sandbox import Outcome, Sandbox, revision
+from fanfold_tools.local.gateway.billing import bill
+from fanfold_tools.local.gateway.formats import Json, Refused, scope
+from fanfold_tools.local.gateway.functions.sandbox import Outcome, Sandbox, revision
+from fanfold_tools.local.gateway.ministack_internals import cloudwatch, lambda_svc
+from fanfold_tools.local.gateway.work import lineage, working
 
 BRISK = 2 * (os.cpu_count() or 1)
 PATIENCE_SECONDS = 0.2
@@ -88,6 +89,18 @@ def occupied(function: Json) -> Iterator[None]:
         timer.cancel()
         _running[arn_of(function)] -= 1
         make_room()
+
+
+async def run_now(function: Json, payload: bytes, request_id: str) -> Outcome:
+    """A synchronous invocation. Its caller may itself hold a turn, so it does not wait for one."""
+    check_throttle(function)
+    label = f"invocations of {function['config']['FunctionName']}"
+    working[label] += 1
+    try:
+        with occupied(function):
+            return await run(function, payload, request_id)
+    finally:
+        working[label] -= 1
 
 
 async def run(function: Json, payload: bytes, request_id: str) -> Outcome:

@@ -1,28 +1,28 @@
-"""Mends EventBridge rules and Scheduler: roles, inputs and dead-letter queues."""
+"""Corrects EventBridge rules and Scheduler: roles, inputs and dead-letter queues."""
 
 import json
 import re
 import time
 import uuid
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
-from ministack.services import eventbridge, s3, scheduler
-
-from fanfold_tools.local.gateway.access import Actor
-from fanfold_tools.local.gateway.core import (
+from fanfold_tools.local.gateway import journal
+from fanfold_tools.local.gateway.billing import bill
+from fanfold_tools.local.gateway.delivery import deliver
+from fanfold_tools.local.gateway.formats import (
     KB,
     Json,
     Refused,
-    bill,
-    lineage,
-    on_loop,
     scope,
     service_of,
     text_attributes,
     timestamp,
 )
-from fanfold_tools.local.gateway.delivery import deliver
+from fanfold_tools.local.gateway.ministack_internals import eventbridge, responses, s3, scheduler
+from fanfold_tools.local.gateway.permissions import Actor
+from fanfold_tools.local.gateway.work import lineage, on_loop
 
 ERROR_CODES = {
     "AccessDeniedException": "NO_PERMISSIONS",
@@ -31,11 +31,15 @@ ERROR_CODES = {
     "ResourceNotFoundException": "NO_RESOURCE",
 }
 _put_permission = eventbridge._put_permission
+_dispatch_event = eventbridge._dispatch_event
+_object_version: ContextVar[str | None] = ContextVar("object_version", default=None)
+"""The version of the object whose notifications are being sent."""
 
 
 def install() -> None:
     eventbridge._invoke_target = on_loop(invoke_target)
     eventbridge._put_permission = put_permission
+    eventbridge._dispatch_event = dispatch
     s3._fire_s3_event_async = notify
 
 
@@ -48,7 +52,23 @@ def notify(bucket: str, key: str, event: str, *args: Any, **kwargs: Any) -> None
     """Send a bucket's notifications at once. In MiniStack's thread they would pass for idleness."""
     if bucket in s3._bucket_notifications:
         sequencer = s3._next_event_sequencer(event)
-        s3._fire_s3_event(bucket, key, event, *args, sequencer=sequencer, **kwargs)
+        version = _object_version.set(kwargs.get("version_id"))
+        try:
+            s3._fire_s3_event(bucket, key, event, *args, sequencer=sequencer, **kwargs)
+        finally:
+            _object_version.reset(version)
+
+
+def dispatch(event: Json, view: Any = None) -> None:
+    # MiniStack leaves the version out of S3's events for a bus.
+    if event["Source"] == "aws.s3" and (version := _object_version.get()):
+        detail = json.loads(event["Detail"])
+        detail["object"]["version-id"] = version
+        event = event | {"Detail": json.dumps(detail)}
+    place = f"{responses.get_region()}:{responses.get_account_id()}"
+    bus = event.get("EventBusName", "default")
+    journal.note(f"arn:aws:events:{place}:event-bus/{bus}", event["Detail"])
+    _dispatch_event(event, view)
 
 
 def put_permission(request: Json) -> Any:

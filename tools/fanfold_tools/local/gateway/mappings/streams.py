@@ -6,22 +6,23 @@ import math
 import time
 import uuid
 
-from ministack.services import dynamodb, lambda_svc
-
-from fanfold_tools.local.gateway import pool
-from fanfold_tools.local.gateway.batches import LONGEST_WINDOW_SECONDS, failures, invoke, is_wanted
-from fanfold_tools.local.gateway.core import (
-    Json,
-    lineage,
-    timestamp,
-)
 from fanfold_tools.local.gateway.delivery import (
     RETRY_SECONDS,
     destination,
     invocation_record,
     report,
 )
-from fanfold_tools.local.gateway.sandbox import SYNC_LIMIT
+from fanfold_tools.local.gateway.formats import Json, timestamp
+from fanfold_tools.local.gateway.functions import pool
+from fanfold_tools.local.gateway.functions.sandbox import SYNC_LIMIT
+from fanfold_tools.local.gateway.mappings.batches import (
+    LONGEST_WINDOW_SECONDS,
+    failures,
+    invoke,
+    is_wanted,
+)
+from fanfold_tools.local.gateway.ministack_internals import dynamodb, lambda_svc
+from fanfold_tools.local.gateway.work import lineage
 
 
 def _table(mapping: Json) -> str:

@@ -1,4 +1,4 @@
-"""Mends Step Functions: the machine's role, its limits, its retries and its bill."""
+"""Corrects Step Functions: the machine's role, its limits, its retries and its bill."""
 
 import json
 import random
@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from ministack.services import stepfunctions as sfn
-
-from fanfold_tools.local.gateway import pool
-from fanfold_tools.local.gateway.access import Actor
-from fanfold_tools.local.gateway.core import KB, Json, Refused, bill, from_thread, lineage, on_loop
+from fanfold_tools.local.gateway.billing import bill
 from fanfold_tools.local.gateway.delivery import deliver, enqueue
+from fanfold_tools.local.gateway.formats import KB, Json, Refused
+from fanfold_tools.local.gateway.functions import pool
+from fanfold_tools.local.gateway.ministack_internals import stepfunctions
+from fanfold_tools.local.gateway.permissions import Actor
+from fanfold_tools.local.gateway.work import from_thread, lineage, on_loop
 
 HISTORY_LIMIT = 25_000
 STATE_LIMIT = 256 * KB
@@ -20,13 +21,13 @@ UNCATCHABLE = ("States.Runtime", "States.DataLimitExceeded")
 
 _machine: ContextVar[Actor] = ContextVar("machine")
 _live: set[str] = set()
-_run_execution = sfn._run_execution
-_invoke_resource = sfn._invoke_resource
-_add_event = sfn._add_event
-_error_matches = sfn._error_matches
-_find_retrier = sfn._find_matching_retrier
-_evaluate_rule = sfn._evaluate_rule
-_fill_in = sfn._resolve_params_obj
+_run_execution = stepfunctions._run_execution
+_invoke_resource = stepfunctions._invoke_resource
+_add_event = stepfunctions._add_event
+_error_matches = stepfunctions._error_matches
+_find_retrier = stepfunctions._find_matching_retrier
+_evaluate_rule = stepfunctions._evaluate_rule
+_fill_in = stepfunctions._resolve_params_obj
 
 
 class _BilledStates(dict[str, Any]):
@@ -38,19 +39,19 @@ class _BilledStates(dict[str, Any]):
 
 
 def install() -> None:
-    run_branch = sfn._run_sub_machine
-    sfn._run_sub_machine = lambda states, *rest: run_branch(_BilledStates(states), *rest)
-    sfn._run_execution = run_execution
-    sfn._invoke_resource = invoke_resource
-    sfn._add_event = add_event
-    sfn._error_matches = error_matches
-    sfn._find_matching_retrier = find_retrier
-    sfn._evaluate_rule = evaluate_rule
-    sfn._resolve_params_obj = fill_in
+    run_branch = stepfunctions._run_sub_machine
+    stepfunctions._run_sub_machine = lambda states, *rest: run_branch(_BilledStates(states), *rest)
+    stepfunctions._run_execution = run_execution
+    stepfunctions._invoke_resource = invoke_resource
+    stepfunctions._add_event = add_event
+    stepfunctions._error_matches = error_matches
+    stepfunctions._find_matching_retrier = find_retrier
+    stepfunctions._evaluate_rule = evaluate_rule
+    stepfunctions._resolve_params_obj = fill_in
 
 
 def running() -> Iterator[str]:
-    for execution in list(sfn._executions._data.values()):
+    for execution in list(stepfunctions._executions._data.values()):
         arn, status = execution["executionArn"], execution["status"]
         # An execution that has just ended still has its status event to send.
         if status == "RUNNING" or (arn in _live and status != "ABORTED"):
@@ -58,8 +59,8 @@ def running() -> Iterator[str]:
 
 
 def run_execution(arn: str) -> None:
-    machine = sfn._executions[arn]["stateMachineArn"]
-    _machine.set(Actor("states", machine, sfn._state_machines[machine]["roleArn"]))
+    machine = stepfunctions._executions[arn]["stateMachineArn"]
+    _machine.set(Actor("states", machine, stepfunctions._state_machines[machine]["roleArn"]))
     lineage.set("")
     _live.add(arn)
     try:
@@ -92,7 +93,7 @@ def invoke_resource(resource: str, request: Any) -> Any:
     except Refused as error:
         prefix = {"sqs": "SQS", "sns": "SNS", "states": "StepFunctions"}
         name = f"{prefix.get(task.partition(':')[0], 'Lambda')}.{error.code}"
-        raise sfn._ExecutionError(name, str(error)) from None
+        raise stepfunctions._ExecutionError(name, str(error)) from None
     _check_size(result)
     return result
 
@@ -109,7 +110,7 @@ async def _call(machine: Actor, request: Json) -> Json:
         outcome = await pool.run(function, payload, str(uuid.uuid4()))
     if outcome.failed:
         kind = json.loads(outcome.payload)["errorType"]
-        raise sfn._ExecutionError(kind, outcome.payload.decode())
+        raise stepfunctions._ExecutionError(kind, outcome.payload.decode())
     return {"ExecutedVersion": "$LATEST", "Payload": outcome.value(), "StatusCode": 200}
 
 
@@ -122,13 +123,13 @@ def _text(value: Any) -> str:
 def _check_size(value: Any) -> None:
     if len(_text(value).encode(errors="replace")) > STATE_LIMIT:
         cause = f"The state or task returned more than {STATE_LIMIT} bytes."
-        raise sfn._ExecutionError("States.DataLimitExceeded", cause)
+        raise stepfunctions._ExecutionError("States.DataLimitExceeded", cause)
 
 
 def add_event(execution: Json, kind: str, details: Json | None = None) -> Any:
     if len(execution["events"]) >= HISTORY_LIMIT - 1 and not kind.startswith("Execution"):
         cause = f"The execution reached the maximum number of history events ({HISTORY_LIMIT})."
-        raise sfn._ExecutionError("States.Runtime", cause)
+        raise stepfunctions._ExecutionError("States.Runtime", cause)
     if kind.endswith("StateEntered"):
         bill("states:StateTransition")
     elif kind in ("ExecutionSucceeded", "ExecutionFailed"):
@@ -149,7 +150,7 @@ def _is_missing(path: str, value: Any) -> bool:
     if not path.startswith(("$.", "$[")) or "*" in path:
         return False
     try:
-        for _, key in sfn._parse_jsonpath_tokens(path) or []:
+        for _, key in stepfunctions._parse_jsonpath_tokens(path) or []:
             value = value[key]
     except (LookupError, TypeError):
         return True
@@ -158,7 +159,9 @@ def _is_missing(path: str, value: Any) -> bool:
 
 def _require(path: str, state: Any) -> None:
     if _is_missing(path, state):
-        raise sfn._ExecutionError("States.Runtime", f"The path {path} is not in the input.")
+        raise stepfunctions._ExecutionError(
+            "States.Runtime", f"The path {path} is not in the input."
+        )
 
 
 def evaluate_rule(rule: Json, state: Any, context: Json | None = None) -> Any:

@@ -5,21 +5,13 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Iterator
 
-from ministack.services import eventbridge, lambda_svc, sqs
-
-from fanfold_tools.local.gateway import pool, queues, streams
-from fanfold_tools.local.gateway.core import (
-    Json,
-    Refused,
-    scope,
-    service_of,
-    start,
-)
-from fanfold_tools.local.gateway.delivery import (
-    ACTIONS,
-    destination,
-)
-from fanfold_tools.local.gateway.sandbox import actor
+from fanfold_tools.local.gateway.delivery import ACTIONS, destination
+from fanfold_tools.local.gateway.formats import Json, Refused, scope, service_of
+from fanfold_tools.local.gateway.functions import pool
+from fanfold_tools.local.gateway.functions.sandbox import actor
+from fanfold_tools.local.gateway.mappings import queues, streams
+from fanfold_tools.local.gateway.ministack_internals import eventbridge, lambda_svc, sqs
+from fanfold_tools.local.gateway.work import start
 
 NEEDS = {
     "sqs": ("ReceiveMessage", "DeleteMessage", "GetQueueAttributes"),

@@ -3,14 +3,10 @@
 import json
 from contextlib import suppress
 
-from ministack.services import eventbridge
-
-from fanfold_tools.local.gateway import pool
-from fanfold_tools.local.gateway.core import (
-    Json,
-    Refused,
-)
-from fanfold_tools.local.gateway.sandbox import Outcome
+from fanfold_tools.local.gateway.formats import Json, Refused
+from fanfold_tools.local.gateway.functions import pool
+from fanfold_tools.local.gateway.functions.sandbox import Outcome
+from fanfold_tools.local.gateway.ministack_internals import eventbridge
 
 LONGEST_WINDOW_SECONDS = 0.1
 

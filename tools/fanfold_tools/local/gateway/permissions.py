@@ -4,10 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from ministack.core import iam_evaluator as iam
-from ministack.services import iam as iam_store
-
-from fanfold_tools.local.gateway.core import Refused, scope, service_of
+from fanfold_tools.local.gateway.formats import Refused, scope, service_of
+from fanfold_tools.local.gateway.ministack_internals import iam, iam_evaluator
 
 
 @dataclass(frozen=True)
@@ -26,14 +24,14 @@ class Actor:
 
     def may(self, action: str, resource: str) -> bool:
         with scope(resource):
-            policy = iam._resource_policy(service_of(resource), resource)
+            policy = iam_evaluator._resource_policy(service_of(resource), resource)
         if self.role is None:
             return policy is not None and self._admitted(policy[0], action, resource)
         return self.is_trusted() and role_may(self.role, action, resource, policy)
 
     def is_trusted(self) -> bool:
         assert self.role
-        role = iam_store._roles.get_scoped(_account(self.role), None, _name(self.role))
+        role = iam._roles.get_scoped(_account(self.role), None, _name(self.role))
         if role is None:
             return False
         statements = json.loads(role["AssumeRolePolicyDocument"])["Statement"]
@@ -49,10 +47,12 @@ class Actor:
             "aws:sourceowner": account,
         }
         region = self.source.split(":")[3]
-        context = iam.EvalContext(
+        context = iam_evaluator.EvalContext(
             "*", "Service", "", action, resource, region, service_context=keys
         )
-        verdict = iam.evaluate_resource_policy(policy, context, f"{self.service}.amazonaws.com")
+        verdict = iam_evaluator.evaluate_resource_policy(
+            policy, context, f"{self.service}.amazonaws.com"
+        )
         return bool(verdict.decision == "Allow")
 
 
@@ -60,11 +60,27 @@ def role_may(role: str, action: str, resource: str, resource_policy: Any = None)
     account, name = _account(role), _name(role)
     session = f"arn:aws:sts::{account}:assumed-role/{name}/service"
     region = resource.split(":")[3]
-    context = iam.EvalContext(session, "AssumedRole", account, action, resource, region)
-    limits = iam._permissions_boundary(iam_store._roles, name, account)
-    verdict = iam.evaluate(context, iam._gather_role_policies(name, account), *limits)
+    context = iam_evaluator.EvalContext(session, "AssumedRole", account, action, resource, region)
+    limits = iam_evaluator._permissions_boundary(iam._roles, name, account)
+    verdict = iam_evaluator.evaluate(
+        context, iam_evaluator._gather_role_policies(name, account), *limits
+    )
     if resource_policy:
-        verdict = iam.combine_resource_policy(verdict, context, *resource_policy, limits=limits)
+        verdict = iam_evaluator.combine_resource_policy(
+            verdict, context, *resource_policy, limits=limits
+        )
+    return bool(verdict.decision == "Allow")
+
+
+def anyone_may(action: str, resource: str, keys: dict[str, str]) -> bool:
+    """Whether a resource's policy admits a request that is not signed."""
+    with scope(resource):
+        policy = iam_evaluator._resource_policy(service_of(resource), resource)
+    known = {key.lower(): value for key, value in keys.items()}
+    context = iam_evaluator.EvalContext(
+        "*", "Anonymous", "", action, resource, resource.split(":")[3], service_context=known
+    )
+    verdict = iam_evaluator.evaluate_resource_policy(policy and policy[0], context)
     return bool(verdict.decision == "Allow")
 
 

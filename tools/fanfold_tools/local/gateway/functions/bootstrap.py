@@ -24,6 +24,7 @@ from types import SimpleNamespace
 from typing import Any
 
 COMMON_SERVICES = ("dynamodb", "lambda", "s3", "sns", "sqs")
+STAND_IN_DOMAIN = ".stand-in.invalid"
 
 
 def main() -> None:
@@ -58,6 +59,7 @@ def preload(runtime: Path, packages: list[Path]) -> None:
     for package in packages:
         (runtime / package.name).symlink_to(package)
     sys.path.append(str(runtime))
+    socket.getaddrinfo = functools.partial(refuse_stand_ins, socket.getaddrinfo)
     import boto3
     from botocore.loaders import JSONFileLoader
 
@@ -87,7 +89,7 @@ def fork(order: dict[str, Any], home: Path, channel: int, output: int) -> int:
         os.set_inheritable(channel, False)
         os.register_at_fork(after_in_child=lambda: os.dup2(nothing, channel, inheritable=False))
         enter(order, home)
-        serve(socket.socket(fileno=channel))
+        serve(socket.socket(fileno=channel), order["journal"])
     finally:
         os._exit(1)
 
@@ -115,7 +117,38 @@ def enter(order: dict[str, Any], home: Path) -> None:
     logging.basicConfig(format="[%(levelname)s]\t%(asctime)s\t%(message)s", stream=sys.stdout)
 
 
-def serve(channel: socket.socket) -> None:
+def refuse_stand_ins(resolve: Any, host: Any, *args: Any, **kwargs: Any) -> Any:
+    name = host.decode() if isinstance(host, bytes) else host or ""
+    if name.rstrip(".").endswith(STAND_IN_DOMAIN):
+        raise socket.gaierror(
+            socket.EAI_NONAME,
+            f"{name} is only a stand-in on this machine. To use a real server in its place, give "
+            "its outputs in the config fanfold-local:outputs.",
+        )
+    return resolve(host, *args, **kwargs)
+
+
+def note_completions(runtime: Any, journal: str) -> None:
+    """Give fanfold's runtime a host that writes down each payload that the handler completes."""
+    # From the function's own zip, which is already imported.
+    from fanfold.contract.codec import dumps
+    from fanfold.execution.host import Host
+
+    file = os.open(journal, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+    class NotingHost(Host):
+        def completed(self, message: Any) -> None:
+            try:
+                line = dumps(message.payload)
+            except Exception:  # the handler has changed it into something that is not JSON
+                line = json.dumps(repr(message.payload))
+            # Appended in one write, so that the lines of two sandboxes cannot mix.
+            os.write(file, f"{line}\n".encode())
+
+    runtime.host = NotingHost()
+
+
+def serve(channel: socket.socket, journal: str) -> None:
     def answer(failed: bool, body: bytes) -> None:
         sys.stdout.flush()
         channel.sendall(bytes([failed]) + len(body).to_bytes(4) + body)
@@ -131,6 +164,9 @@ def serve(channel: socket.socket) -> None:
     if handler is None:
         missing = LookupError(f"Handler '{name}' missing on module '{module}'")
         return answer(True, failure(missing, "", "Runtime.HandlerNotFound"))
+    # A zip from the first release has no host to replace.
+    if module == "fanfold.main" and "fanfold.execution.host" in sys.modules:
+        note_completions(sys.modules[module].runtime, journal)
     answer(False, b"")
 
     requests = channel.makefile("rb")

@@ -13,7 +13,7 @@ from typing import Any
 RUNTIME_PACKAGES = ("boto3", "botocore", "dateutil", "jmespath", "s3transfer", "six", "urllib3")
 
 
-class Nursery:
+class Forker:
     def open(self) -> None:
         packages = []
         for name in RUNTIME_PACKAGES:
@@ -40,4 +40,4 @@ class Nursery:
         self._process.wait()
 
 
-nursery = Nursery()
+forker = Forker()

@@ -1,22 +1,17 @@
-"""Mends SQS and SNS: sizes, subscriptions' permissions and dead-letter queues."""
+"""Corrects SQS and SNS: sizes, subscriptions' permissions and dead-letter queues."""
 
 import json
 import time
 from contextlib import suppress
 from typing import Any
 
-from ministack.services import sns, sqs
-
-from fanfold_tools.local.gateway.access import Actor
-from fanfold_tools.local.gateway.core import (
-    Json,
-    Refused,
-    lineage,
-    message_size,
-    on_loop,
-    text_attributes,
-)
+from fanfold_tools.local.gateway import journal
+from fanfold_tools.local.gateway.billing import message_size
 from fanfold_tools.local.gateway.delivery import deliver
+from fanfold_tools.local.gateway.formats import Json, Refused, text_attributes
+from fanfold_tools.local.gateway.ministack_internals import sns, sqs
+from fanfold_tools.local.gateway.permissions import Actor
+from fanfold_tools.local.gateway.work import lineage, on_loop
 
 RAW_ATTRIBUTE_LIMIT = 10
 _send_message = sqs._act_send_message
@@ -42,6 +37,7 @@ def send_message(request: Json, url: str) -> Any:
     sent = _send_message(request, url)
     for message in queue["messages"][before:]:
         message["lineage"] = lineage.get()
+        journal.note(queue["attributes"]["QueueArn"], message["body"])
     return sent
 
 
@@ -63,6 +59,7 @@ def fan_out(
     message_dedup_id: str = "",
 ) -> None:
     sender, attributes = Actor("sns", topic), attributes or {}
+    journal.note(topic, message)
     order = {"MessageGroupId": message_group_id, "MessageDeduplicationId": message_dedup_id}
     for subscription in sns._topic_by_arn_any_scope(topic)["subscriptions"]:
         protocol, settings = subscription["protocol"], subscription["attributes"]
@@ -94,6 +91,9 @@ def fan_out(
 
 def _event(subscription: Json, envelope: str) -> str:
     notification = {"Subject": None, "MessageAttributes": {}, **json.loads(envelope)}
+    for attribute in notification["MessageAttributes"].values():
+        if not attribute["Type"].startswith("Binary"):
+            attribute["Type"] = "String"  # Lambda is not told of numbers and lists
     for key in ("SigningCert", "Unsubscribe"):
         notification[f"{key}Url"] = notification.pop(f"{key}URL")
     record = {

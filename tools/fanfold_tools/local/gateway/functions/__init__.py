@@ -1,0 +1,1 @@
+"""Runs Lambda functions, each in processes of its own."""

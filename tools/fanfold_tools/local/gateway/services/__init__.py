@@ -1,0 +1,1 @@
+"""Corrects MiniStack's services where they differ from AWS."""
