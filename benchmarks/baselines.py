@@ -8,10 +8,9 @@ import pulumi
 import pulumi_aws as aws
 from rig import PATIENCE
 
-from fanfold_tools.cost_calls import INVOKE
-from fanfold_tools.cost_workflows import EXPRESS_EXECUTION, Workflows
+from fanfold_tools.cost.prices import Calls
+from fanfold_tools.cost.step_functions import EXPRESS_EXECUTION, INVOKE, Workflows
 from fanfold_tools.local.stack import LocalStack
-from fanfold_tools.prices import Calls
 
 STEPS = 5
 _HANDLER = "def handle(event, context):\n    return event\n"
@@ -77,8 +76,9 @@ def distributed_map(items: int, batch_size: int) -> Calls:
     """Derived, as the emulator has no ItemBatcher. Express children are the cheaper kind."""
     workflows = Workflows()
     workflows.start(1, has_map=True)
-    workflows.task(items, workflows.map(1, items, batch_size))
-    return workflows.express.calls
+    workflows.map(1, items, batch_size)
+    workflows.task(items, batch_size)
+    return workflows.batched
 
 
 def express_chain() -> Calls:

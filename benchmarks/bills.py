@@ -10,9 +10,10 @@ from report import Goal, table
 
 from app.work import item
 from fanfold_tools import local_stack
-from fanfold_tools.cost import estimate_manifests
+from fanfold_tools.cost.estimate import estimate
+from fanfold_tools.cost.prices import Calls, dollars
 from fanfold_tools.local.stack import LocalStack
-from fanfold_tools.prices import Calls, dollars
+from fanfold_tools.mock_engine.mocks import mock_program
 
 FEW, MANY, MESSAGES, DELAY_RUNS = 1000, 10_000, 100, 7
 # A function of this size has one whole core, so a second of CPU costs as much at any smaller one.
@@ -88,11 +89,12 @@ def fanout() -> Iterator[Goal]:
 
 
 def _bill(stack: LocalStack, name: str, calls: Calls) -> list[str]:
-    label, items, _ = FAN_OUTS[name]
+    label, items, settings = FAN_OUTS[name]
+    alone = mock_program(lambda: rig.fan_out(name, rig.results(), **settings))
     used = rig.usage(stack, name).values()
     columns = (
         calls,
-        estimate_manifests(rig.manifests(stack, name), items).calls,
+        estimate(alone, items).calls,
         {"lambda:GBSeconds": sum(each.cpu_seconds for each in used) * GB_PER_CORE},
         {"lambda:GBSeconds": sum(each.gb_seconds for each in used)},
         {"logs:Megabytes": sum(each.log_bytes for each in used) / 2**20},

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import rig
 from report import Goal, table
 
-from fanfold_tools.cost import estimate
+from fanfold_tools.cost.estimate import estimate
 from fanfold_tools.mock_engine.mocks import mock_program
 
 PROJECT = rig.HERE.parent

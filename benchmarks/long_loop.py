@@ -34,7 +34,7 @@ def loop() -> Iterator[Goal]:
             calls, summary = rig.run(stack, f"by{per_step}", ITEMS)
             if not summary["ran_in_order"]:
                 raise RuntimeError(f"With items_per_step={per_step}, items ran out of order.")
-            events = list(_histories(stack, stack.component(f"by{per_step}")["machine"]))
+            events = list(_histories(stack, stack.manifest(f"by{per_step}").loop.machine))
             longest = max(longest, *events)
             price = per_million(calls, ITEMS)
             rows.append([per_step, len(events), f"{max(events):,}", f"{price:.2f}"])

@@ -21,6 +21,7 @@ from fanfold_tools import local_stack
 from fanfold_tools.local import ACCOUNT
 from fanfold_tools.local.connection import SECRET
 from fanfold_tools.local.stack import LocalStack
+from fanfold_tools.operations.topology import exits
 
 COLD_PAIRS, BATCH = 11, 10
 
@@ -55,13 +56,13 @@ def overhead() -> Iterator[Goal]:
 
 def _cases(stack: LocalStack) -> Iterator[tuple[str, str, int, dict[str, Any]]]:
     """Each has an event, and the one call that a bare handler would make for it."""
-    first, second = (each["name"] for each in stack.component("chain")["functions"].values())
+    first, second = (each.name for each in stack.manifest("chain").functions.values())
     message = Message("c" * 32, "i" * 32)
     request = {"FunctionName": second, "InvocationType": "Event", "Payload": dumps(item(0))}
     event = json.loads(encode(message, dumps(item(0))))
     yield "a pipeline's step", first, 1, {"event": event, "call": ["lambda", "invoke", request]}
 
-    spray = stack.component("spray")
+    spray = stack.manifest("spray")
     records = [
         {
             "messageId": str(number),
@@ -75,14 +76,15 @@ def _cases(stack: LocalStack) -> Iterator[tuple[str, str, int, dict[str, Any]]]:
                 "SentTimestamp": str(int(time.time() * 1000)),
                 "ApproximateReceiveCount": "1",
             },
-            "eventSourceARN": spray["homes"]["worker"]["arn"],
+            "eventSourceARN": spray.homes["worker"].arn,
         }
         for number in range(BATCH)
     ]
     row = {"pk": {"S": "bare"}, "sk": {"S": "bare"}}
-    call = ["dynamodb", "put_item", {"TableName": spray["to"][0]["target"]["table"], "Item": row}]
+    [(_, join)] = exits(spray)
+    call = ["dynamodb", "put_item", {"TableName": join.target.table, "Item": row}]
     case = {"event": {"Records": records}, "call": call}
-    yield "a worker, into an `All`", spray["functions"]["worker"]["name"], BATCH, case
+    yield "a worker, into an `All`", spray.functions["worker"].name, BATCH, case
 
 
 def _unpack(stack: LocalStack, name: str, case: dict[str, Any], folder: Path) -> dict[str, str]:

@@ -10,6 +10,7 @@ import pulumi
 import pulumi_aws as aws
 
 import pulumi_fanfold as ff
+from fanfold.contract.manifest import Manifest
 from fanfold_tools.local.stack import LocalStack
 
 HERE = Path(__file__).parent
@@ -52,7 +53,7 @@ def probe_functions() -> None:
 
 
 def calls_so_far(stack: LocalStack) -> Counter[str]:
-    _ = stack.components  # finding them is no part of a run's bill
+    _ = stack.manifests  # finding them is no part of a run's bill
     return stack.calls()
 
 
@@ -85,21 +86,24 @@ class Usage(NamedTuple):
     log_bytes: int
 
 
-def manifests(stack: LocalStack, name: str) -> list[dict[str, Any]]:
-    return [m for each, m in stack.components.items() if each.partition("-")[0] == name]
+def manifests(stack: LocalStack, name: str) -> list[Manifest]:
+    return [m for each, m in stack.manifests.items() if each.partition("-")[0] == name]
 
 
 def usage(stack: LocalStack, name: str) -> dict[str, Usage]:
     """By role, for the probed functions of the components named `name` or `name-…`."""
     found = {}
     for manifest in manifests(stack, name):
-        for role, function in manifest["functions"].items():
-            lines = list(_log(stack, function["log_group"]))
+        for role, function in manifest.functions.items():
+            lines = list(_log(stack, function.log_group))
+            configuration = stack.client("lambda").get_function_configuration(
+                FunctionName=function.name
+            )
             probes = [json.loads(line[6:]) for line in lines if line.startswith("PROBE ")]
             if probes:
                 found[role] = Usage(
                     sum(each["cpu"] for each in probes),
-                    sum(each["wall"] for each in probes) * function["memory"] / 1024,
+                    sum(each["wall"] for each in probes) * configuration["MemorySize"] / 1024,
                     max(each["peak_kb"] for each in probes) / 1024,
                     # CloudWatch adds 26 bytes to each line.
                     sum(len(line) + 26 for line in lines if not line.startswith("PROBE ")),

@@ -4,9 +4,10 @@ import pytest
 
 from cost import shapes
 from fanfold_tools import local_stack
-from fanfold_tools.cost import estimate_manifests
-from fanfold_tools.cost_calls import INVOKE
-from fanfold_tools.prices import dollars
+from fanfold_tools.cost.estimate import estimate
+from fanfold_tools.cost.prices import dollars
+from fanfold_tools.cost.step_functions import INVOKE
+from fanfold_tools.mock_engine.mocks import mock_program
 
 LISTS = [
     ("spray", 1200, 200),
@@ -27,6 +28,7 @@ def stack():
             getattr(shapes, name)(name)
 
     with local_stack(program) as stack:
+        assert stack.manifests  # Finding them is no part of the work.
         yield stack
 
 
@@ -55,11 +57,10 @@ def counted(stack, name, payloads):
 
 @pytest.mark.parametrize(("name", "items", "item_bytes"), LISTS + MESSAGES)
 def test_the_estimate_is_within_a_tenth_of_the_counted_calls(stack, name, items, item_bytes):
-    manifests = [each for key, each in stack.components.items() if key.startswith(name)]
     payloads = [{"text": f"{number:x<{item_bytes - 11}}"} for number in range(items)]
     is_list = (name, items, item_bytes) in LISTS
 
     calls = counted(stack, name, [payloads] if is_list else payloads)
 
-    estimate = estimate_manifests(manifests, items, item_bytes)
-    assert estimate.dollars == pytest.approx(dollars(calls), rel=0.1), (calls, estimate.calls)
+    found = estimate(mock_program(lambda: getattr(shapes, name)(name)), items, item_bytes)
+    assert found.dollars == pytest.approx(dollars(calls), rel=0.1), (calls, found.calls)

@@ -1,15 +1,13 @@
-import json
-
 import pulumi_aws as aws
 import pytest
-from rich.console import Console
 
 import pulumi_fanfold as ff
 from cost import shapes
-from fanfold_tools import prices
-from fanfold_tools.cost import estimate
-from fanfold_tools.discovery import OperationError
+from fanfold_tools.cost import prices
+from fanfold_tools.cost.estimate import estimate
 from fanfold_tools.mock_engine.mocks import mock_program
+from fanfold_tools.operations import OperationError
+from tools.command import REPOSITORY, Shell
 
 MILLION = 1_000_000
 
@@ -93,19 +91,50 @@ def test_every_strategy_and_kind_of_loop_has_a_price(items):
 
     found = estimate(mock_program(program), items)
 
-    assert len(found.components) == 6
-    assert all(each.dollars > 0 for each in found.components)
+    assert found.entries == ["all", "count", "fifo", "until", "when", "window"]
+    assert found.calls["states:StateTransition"] == pytest.approx(3 * items, rel=0.01, abs=5)
+    assert found.calls["dynamodb:WriteUnits"] > 4 * items
 
 
-def test_the_table_and_the_json_give_the_same_total(digest):
-    found = estimate(digest, MILLION)
-    console = Console(width=120)
-    with console.capture() as printed:
-        console.print(found.table())
+def test_no_handler_runs_and_what_picks_by_content_lets_the_items_through(tmp_path):
+    (tmp_path / "app").mkdir()
+    trap = f"open({str(tmp_path / 'ran')!r}, 'w')\ndef work(event, context): ..."
+    (tmp_path / "app" / "trap.py").write_text(trap)
+    handler = f"{tmp_path}/app/trap.work"
 
-    described = json.loads(json.dumps(found.as_json()))
-    assert f"${described['dollars']:,.2f}" in printed.get()
-    assert "not confirmed" in printed.get()
+    def priced(picky):
+        def program():
+            pick = {"group_by": "customer"} if picky else {}
+            pairs = ff.Reducer("pairs", ff.Count(2), handler, **pick)
+            once = {"dedupe_by": "order"} if picky else {}
+            steps = {"late": handler, "transform": handler}
+            ordered = ff.BufferedWorker("ordered", handler, fifo=True, to=pairs, **pick, **once)
+            spray = ff.SprayFanout("spray", handler, handler, attributes={"region": "region"})
+            listen = ff.Topic(spray.topic, filter={"region": ["eu"]} if picky else None)
+            ff.ComposablePipeline("steps", steps, triggers=[listen], to=ordered)
+
+        return estimate(mock_program(program), 40)
+
+    picky, plain = priced(True), priced(False)
+
+    assert not (tmp_path / "ran").exists()
+    assert picky.entries == ["spray"] and picky.calls == plain.calls
+    # Start and end, `load` and its Map, four handlers for each item, and one for each pair.
+    transitions, tasks = 2 + 1 + 1 + 4 * 40 + 20, 1 + 4 * 40 + 20
+    assert picky.step_functions["standard"] == pytest.approx((transitions * 25 + tasks * 0.2) / 1e6)
+
+
+def test_scaling_up_two_samples_gives_what_the_whole_run_does(monkeypatch):
+    run = mock_program(lambda: shapes.spray("spray"))
+    scaled = estimate(run, 10_000)
+    monkeypatch.setattr("fanfold_tools.cost.estimate._SAMPLE_ITEMS", 10_000)
+    assert scaled.dollars == pytest.approx(estimate(run, 10_000).dollars, rel=0.05)
+
+
+def test_the_command_prints_the_same_total_as_a_table_and_as_json(tmp_path):
+    fanfold, words = Shell(tmp_path), ["cost", REPOSITORY / "stacks/orders", "--items", "100"]
+    printed = fanfold(*words).stdout
+    assert f"${fanfold.json(*words)['dollars']:.6f}" in printed and "not confirmed" in printed
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,8 @@ class Function:
     """Whether SNS or a rule calls it. The tools need that to read what AWS failed to deliver."""
     transform: Mapping[str, str] = field(default_factory=dict)
     """The fields that it makes of a rule's event, each from a JMESPath."""
+    batch_size: int = 1
+    """The most items that one invocation gets."""
 
 
 @dataclass(frozen=True)

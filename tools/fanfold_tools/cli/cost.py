@@ -6,8 +6,8 @@ from typer import Option
 
 from fanfold_tools.cli import inputs
 from fanfold_tools.cli.options import AsJson, Config, ConfigStack, Paths
-from fanfold_tools.cli.terminal import show, show_json
-from fanfold_tools.discovery import declared_components
+from fanfold_tools.cli.terminal import say, show_json, show_table
+from fanfold_tools.cost.prices import dollars
 from fanfold_tools.operations import OperationError
 
 
@@ -24,7 +24,8 @@ def cost(
     as_json: AsJson = False,
 ) -> None:
     """Estimate what one run of a program costs on AWS."""
-    from fanfold_tools.cost import estimate_manifests
+    # It loads Pulumi, which the commands for a live stack do without.
+    from fanfold_tools.cost.estimate import ASSUMPTIONS, estimate
 
     counts = {}
     for pair in at or ():
@@ -33,9 +34,29 @@ def cost(
             raise OperationError(f"--at takes NAME=N, such as feeds=3, not {pair!r}.")
         counts[name] = int(count)
     runs = inputs.mock_programs(paths, config, stack)
-    manifests = [each for run in runs for each in declared_components(run).values()]
-    estimate = estimate_manifests(manifests, items, item_bytes, items_at=counts)
+    found = estimate(runs, items, item_bytes, items_at=counts)
     if as_json:
-        show_json(estimate.as_json())
-    else:
-        show(estimate.table())
+        show_json(found.as_json())
+        return
+    rows = [(name, round(n), _money(dollars({name: n}))) for name, n in found.calls.items()]
+    show_table(f"{items:,} items of {item_bytes:,} bytes", ["request", "units", "cost"], rows)
+    totals = {
+        "fanfold": found.dollars,
+        "Step Functions, Standard": found.step_functions["standard"],
+        "Step Functions, batched or Express": found.step_functions["batched"],
+    }
+    show_table("In all", ["", "cost"], [(name, _money(each)) for name, each in totals.items()])
+    show_table(
+        f"Idle, a month: {_money(found.idle_dollars_per_month)}",
+        ["component", "alarms", "polled queues", "cost"],
+        [
+            (each.name, each.alarms, each.polled_queues, _money(each.idle_dollars_per_month))
+            for each in found.components
+        ],
+    )
+    for line in ASSUMPTIONS:
+        say(f"- {line}", "dim")
+
+
+def _money(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.6f}"

@@ -29,7 +29,7 @@ def upgraded(old: Fields) -> dict[str, Any]:
     return {
         **old,
         "start": start,
-        "functions": {key: _function(each) for key, each in old["functions"].items()},
+        "functions": {key: _function(old, key) for key in old["functions"]},
         "links": [{"source": source, "to": to, "count": count} for source, to, count in links],
         "triggers": [
             {"kind": kind, "name": name, "is_polled": kind == "queue"} for kind, _, name in triggers
@@ -69,7 +69,8 @@ def _links(old: Fields) -> Iterator[_Link]:
     yield from ((key, to, "one") for key in last for to in old["to"])
 
 
-def _function(old: Fields) -> Fields:
+def _function(manifest: Fields, key: str) -> Fields:
+    old, queue = manifest["functions"][key], manifest["queues"].get(key, {})
     options = old["options"]
     by_rule = "event" if "transform" in options else "message"
     return {
@@ -78,6 +79,7 @@ def _function(old: Fields) -> Fields:
         "handler": "{}/{}.{}".format(*old["handler"]) if old["handler"] else "",
         "invoked_with": "notification" if options.get("subscribed") else by_rule,
         "transform": options.get("transform", {}),
+        "batch_size": queue.get("batch_size", options.get("items_per_step", 1)),
     }
 
 

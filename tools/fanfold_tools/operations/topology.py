@@ -41,6 +41,13 @@ class Topology:
         fed = {each.bucket for manifest in self.manifests for each in self.following(manifest)}
         return [manifest for manifest in self.manifests if manifest.bucket not in fed]
 
+    def leads_to_a_list(self, manifest: Manifest) -> bool:
+        """Whether one message is enough to start a fan-out or a loop, here or further on."""
+        if list_link(manifest):
+            return True
+        needs_many = manifest.join is not None and manifest.join.strategy != "all"
+        return not needs_many and any(map(self.leads_to_a_list, self.following(manifest)))
+
     def closers(self, fanout: Manifest) -> Iterator[Place]:
         """The joins that wait for this fan-out's items."""
         # A target counts the `All`s that lie ahead, so the fan-out's own is the first join that
@@ -58,6 +65,11 @@ class Topology:
 def exits(manifest: Manifest) -> list[tuple[str, Exit]]:
     """Each link that leaves the component, with the function or route that it leaves from."""
     return [(link.source, link.to) for link in manifest.links if isinstance(link.to, Exit)]
+
+
+def list_link(manifest: Manifest) -> Link | None:
+    """The link from the function that loads a list to the one that handles its items."""
+    return next((link for link in manifest.links if link.count in ("items", "turns")), None)
 
 
 def routes(manifest: Manifest) -> list[str]:

@@ -1,0 +1,1 @@
+"""Estimates what a program costs, by counting the calls of a simulated run."""

@@ -1,0 +1,90 @@
+"""Changes a program's resources, so that made-up items can travel through all of it.
+
+The real program picks routes, groups and duplicates by what its payloads hold, and a made-up item
+holds none of that.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from fanfold.contract.manifest import Manifest
+from fanfold.contract.names import child_name
+from fanfold.contract.storage import MANIFEST_KEY
+from fanfold.contract.wiring import VARIABLE
+from fanfold_tools.mock_engine.engine import Resource, Run
+from fanfold_tools.mock_engine.mocks import kind
+from fanfold_tools.operations.manifests import declared_manifests
+from fanfold_tools.operations.topology import list_link
+
+LOTS = 60
+"""Each item draws one of so many lots, which a router's routes share out."""
+_SETTINGS: dict[str, Any] = {
+    "group_by": "'one group'",
+    "late": "reopen",
+    "dedupe_by": "",
+    "transform": {},
+    "max_steps": None,
+}
+
+
+def for_made_up_items(run: Run) -> Run:
+    manifests = declared_manifests(run)
+    patterns = {name: pattern for each in manifests.values() for name, pattern in _routes(each)}
+
+    def changed(resource: Resource) -> dict[str, Any]:
+        outputs = resource.outputs
+        match kind(resource), outputs:
+            case "lambda:Function", {"environment": {"variables": variables}} if (
+                VARIABLE in variables
+            ):
+                wiring = _wiring(variables[VARIABLE], manifests)
+                return {"environment": {"variables": {VARIABLE: wiring}}}
+            case "s3:BucketObjectv2", {"key": key} if key == MANIFEST_KEY:
+                return {"content": json.dumps(_read(outputs["content"]))}
+            case "cloudwatch:EventRule", _ if resource.name in patterns:
+                return {"eventPattern": patterns[resource.name]}
+            case "sns:TopicSubscription", _:
+                return {"filterPolicy": ""}
+            case "scheduler:Schedule", _:
+                return {"state": "DISABLED"}
+        return {}
+
+    resources = [replace(each, outputs=each.outputs | changed(each)) for each in run.resources]
+    return replace(run, resources=resources)
+
+
+def _routes(manifest: Manifest) -> list[tuple[str, str]]:
+    """The name of each route's rule, with a pattern that takes its share of the items."""
+    keys = [str(link.to) for link in manifest.links if link.count == "matching"]
+    lots = [list(range(number % LOTS, LOTS, len(keys))) for number in range(len(keys))]
+    return [
+        (child_name(manifest.name, key), json.dumps({"detail": {"lot": its}}))
+        for key, its in zip(keys, lots, strict=True)
+    ]
+
+
+def _wiring(text: str, manifests: Mapping[str, Manifest]) -> str:
+    wiring = _read(text)
+    # Without a `load`, whatever comes before would have to send a list of the right length.
+    link = list_link(manifests[wiring["component"]])
+    if link and link.source == wiring["function"]:
+        wiring["handler"] = ["made", "up", "list"]
+    return json.dumps(wiring)
+
+
+def _read(text: str) -> Any:
+    def change(fields: dict[str, Any]) -> dict[str, Any]:
+        # A step may have the name of a setting too, and its function or queue must stay as it is.
+        return fields | {
+            key: value
+            for key, value in _SETTINGS.items()
+            if fields.get(key) and not _is_a_step(fields[key])
+        }
+
+    return json.loads(text, object_hook=change)
+
+
+def _is_a_step(value: Any) -> bool:
+    return isinstance(value, dict) and ("log_group" in value or "arn" in value or "url" in value)

@@ -1,0 +1,122 @@
+"""Runs made-up items through a program in a memory stack, and counts what AWS would bill.
+
+fanfold's own runtime does the work. Every handler is a stand-in, so none of the user's code runs.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import fanfold
+from fanfold.contract.limits import DAY
+from fanfold.contract.manifest import Manifest
+from fanfold.contract.message import Message, Scope
+from fanfold.gathered.reduced import is_reduced
+from fanfold_tools.cost.sample_program import LOTS, for_made_up_items
+from fanfold_tools.memory.account import Account
+from fanfold_tools.memory.deployment import Deployment, Function
+from fanfold_tools.memory.stack import MemoryStack
+from fanfold_tools.mock_engine.engine import Run
+from fanfold_tools.operations.topology import Place, Topology, list_link
+
+_LONGEST_TIMER = 366 * DAY
+_FIELDS_BYTES = len('{"lot":10,"of":1000,"text":""}')
+
+
+class SampleRun:
+    """`counts` gives, by component, the items of its lists in all, or else its messages."""
+
+    def __init__(self, runs: Sequence[Run], counts: Mapping[str, int], item_bytes: int) -> None:
+        self.started: Counter[str] = Counter()
+        """The messages that were sent in from outside, by component."""
+        self.listed: Counter[str] = Counter()
+        """The items that were loaded, by component."""
+        self.handled: Counter[Place] = Counter()
+        self.handled_in_a_list: Counter[Place] = Counter()
+        self._counts = counts
+        self._text = "x" * (item_bytes - _FIELDS_BYTES)
+
+        account = Account()
+        account.handlers = self._stand_in
+        with closing(account.world):
+            stacks = [MemoryStack(account, Deployment(for_made_up_items(run))) for run in runs]
+            owners = {m.bucket: stack for stack in stacks for m in stack.manifests.values()}
+            self.topology = Topology(m for stack in stacks for m in stack.manifests.values())
+            account.calls.clear()
+            # What listens to a fan-out's topic gets its items from there, so it is tried last.
+            entries = sorted(self.topology.entries(), key=_listens_to_a_topic)
+            # A list may lie behind a route or a group that the few messages did not pass.
+            for manifest in [*entries, *filter(list_link, self.topology.manifests)]:
+                names = [f"{manifest.name}.{key}" for key in manifest.functions]
+                if not any(account.lambda_.invocations[name] for name in names):
+                    self._start(owners[manifest.bucket], manifest)
+                    account.world.settle()
+                    account.world.pass_time(_LONGEST_TIMER)
+            account.world.settle()
+        self.calls = account.calls
+
+    def _start(self, stack: MemoryStack, manifest: Manifest) -> None:
+        count = 1 if self.topology.leads_to_a_list(manifest) else self._counts[manifest.name]
+        self.started[manifest.name] = count
+        # Triggers deliver to the queue of a function that stands before the first.
+        feeders = [link.source for link in manifest.links if link.to == manifest.start]
+        queues = [manifest.homes[key] for key in feeders if key in manifest.queues]
+        for number in range(count):
+            # If an `All` lies ahead, these are the items of a fan-out in another program.
+            scopes = [Scope(f"outer{n}", 0, 1) for n in range(1, manifest.entry.open)]
+            scopes += [Scope("inner", number, count)] if manifest.entry.open else []
+            item = self._item(number, count)
+            message = Message(manifest.name, f"m{number}", item, scopes=tuple(scopes))
+            stack.sender.send(queues[:1] or [manifest.entry], [message])
+
+    def _item(self, number: int, of: int) -> dict[str, Any]:
+        return {"lot": number % LOTS, "of": of, "text": self._text}
+
+    def _stand_in(self, function: Function) -> Callable[..., Any]:
+        place = Place(function.wiring.component, function.wiring.function)
+        [manifest] = [m for m in self.topology.manifests if m.bucket == function.wiring.bucket]
+        link = list_link(manifest)
+        act: Callable[[Any], Any] = self._pass_on
+        if link and link.source == place.function:
+            act = partial(self._load, manifest, place)
+        elif link and link.to == place.function and manifest.loop and manifest.loop.until:
+            act = partial(_take_turn, manifest.loop.until)
+        elif any(each.count == "question" and each.to == place.function for each in manifest.links):
+            act = partial(self._is_last, place)
+
+        def handler(event: Any, context: Any = None) -> Any:
+            self.handled[place] += 1
+            self.handled_in_a_list[place] += fanfold.current().index is not None
+            return act(event)
+
+        return handler
+
+    def _pass_on(self, event: Any) -> Any:
+        if not is_reduced(event):
+            return event
+        return self._item(sum(1 for _ in fanfold.members(event)), 1)
+
+    def _load(self, manifest: Manifest, place: Place, event: Any) -> Any:
+        """This message's share of the component's items, which is at least one."""
+        total, before = self._counts[manifest.name], self.listed[manifest.name]
+        lists = max(self._pass_on(event).get("of", 1), fanfold.current().total or 1)
+        length = max(1, min(total, total * self.handled[place] // lists) - before)
+        self.listed[manifest.name] += length
+        if manifest.loop and manifest.loop.until:
+            unmet = dict.fromkeys(manifest.loop.until, "not yet")
+            return {**self._item(0, lists), "turns left": length, **unmet}
+        return (self._item(number, total) for number in range(before, before + length))
+
+    def _is_last(self, place: Place, event: Any) -> bool:
+        return self.handled[place] >= int(event.get("of", 1))
+
+
+def _take_turn(until: Mapping[str, Any], state: dict[str, Any]) -> dict[str, Any]:
+    left = state["turns left"] - 1
+    return {**state, "turns left": left, **({} if left else until)}
+
+
+def _listens_to_a_topic(manifest: Manifest) -> bool:
+    return any(trigger.kind == "topic" for trigger in manifest.triggers)
