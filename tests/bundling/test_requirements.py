@@ -67,6 +67,16 @@ def test_the_lambda_group_ships_in_place_of_the_programs_dependencies(app, tmp_p
     assert installed(app) == ["plain-1.0"]
 
 
+def test_a_lock_must_suit_lambdas_python(app, tmp_path):
+    own = sys.version_info.minor
+    pyproject = project("shop", ["plain"], ON_DISK).replace(">=3.11", f"==3.{own}.*")
+    write(tmp_path, {"pyproject.toml": pyproject})
+    lock(tmp_path)
+    assert installed(app, runtime=f"python3.{own}") == ["plain-1.0"]
+    with pytest.raises(BundleError, match=rf"uv\.lock is for Python ==3\.{own}.*`runtime`"):
+        built(app, runtime=f"python3.{own + 1}")
+
+
 def test_an_empty_group_ships_nothing(app, tmp_path):
     write(
         tmp_path, {"pyproject.toml": project("shop", ["plain"], "[dependency-groups]\nlambda = []")}

@@ -28,6 +28,8 @@ SECRETS = {
     "env.sh": f"export AWS_SECRET_ACCESS_KEY='{NOISE[:40]}'\n",
     "role.json": json.dumps({"Credentials": {"SecretAccessKey": NOISE[:40]}}),
     "user_accessKeys.csv": f"Access key ID,Secret access key\nAKIA{'A' * 16},{NOISE[:40]}\n",
+    "base.txt": f"--extra-index-url https://ci:{'t0ken' * 4}@index.example/simple",
+    "more.txt": f"ours @ git+https://{'t0ken' * 8}@git.example/ours",
     "oauth.json": json.dumps({"client_secret": NOISE[:30]}),
     "old.json": json.dumps({"terraform_version": "1.9.0", "serial": 3, "lineage": "a"}, indent=2),
     "stack.json": json.dumps({"deployment": {"manifest": {"time": "", "magic": "ab"}}}),
@@ -59,6 +61,7 @@ def test_certificates_and_code_that_only_names_secrets_ship(app):
         "credentials.py": 'secret_access_key = os.environ["AWS_SECRET_ACCESS_KEY"]',
         "keys.py": 'def is_key(text):\n    return text.startswith("-----BEGIN PRIVATE KEY-----")',
         "README.md": "aws_secret_access_key = wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY",
+        "base.txt": "--index-url https://ci:${PACKAGE_INDEX_TOKEN}@index.example/simple",
         "sample.json": '{"client_secret": "put-your-own-client-secret-here"}',
     }
     write(app, harmless)

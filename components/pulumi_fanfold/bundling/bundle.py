@@ -11,13 +11,10 @@ from pathlib import Path
 from . import cache
 from .bytecode import Compiler, choose_compiler
 from .contents import Contents, gather
-from .errors import BundleError, HandlerNotFoundError
+from .errors import BundleError
 from .pyproject import matcher
 from .secrets import refuse_secrets
-from .sources import Source, locate
 from .target import Target
-
-__all__ = ["Bundle", "BundleError", "HandlerNotFoundError", "Source", "build", "locate"]
 
 MAX_DIRECT_UPLOAD = 50_000_000
 MAX_UNZIPPED = 250 * 2**20

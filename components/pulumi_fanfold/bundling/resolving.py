@@ -1,12 +1,14 @@
 """Asks uv which versions a handler needs, and has it install them."""
 
 import os
+import re
 import subprocess
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from packaging.specifiers import SpecifierSet
 from uv import find_uv_bin
 
 from . import indexes
@@ -40,7 +42,7 @@ class Resolution:
             *("pip", "install", *self._target.uv_options, *self._inputs, f"--target={site}"),
             *("--no-editable", "--no-installer-metadata", "--link-mode=copy"),
             *(f"--reinstall-package={name}" for name in rebuild),
-            advice="" if self._target.is_host else WAY_OUT,
+            advice="" if self._target.is_host else f"If a package failed to compile: {WAY_OUT}",
         )
 
     def _export_lock(self) -> str:
@@ -52,7 +54,17 @@ class Resolution:
         )
         self._uv("export", "--locked", "--no-editable", *which, *_AS_LOCK, f"-o={exported}")
         self._inputs = [f"--requirements={exported}"]
-        return exported.read_text("utf-8")
+        lock = exported.read_text("utf-8")
+        python = tomllib.loads(lock).get("requires-python", "")
+        # Lambda keeps each version at a recent patch release, whose number is not known here.
+        if not (self._target.is_host or f"3.{self._target.minor}.99" in SpecifierSet(python)):
+            raise BundleError(
+                f"{self._declared.lock} is for Python {python}, but the function runs on "
+                f"3.{self._target.minor}. Change its `runtime`, or the project's requires-python."
+            )
+        # uv would compare these lines with this machine's Python, and not with Lambda's.
+        exported.write_text(re.sub(r"(?m)^requires-python = .*", "", lock), "utf-8")
+        return lock
 
     def _resolve(self) -> str:
         declared = self._declared

@@ -31,6 +31,10 @@ _BY_CONTENT = {
         rb"\"(?:client_secret|clientSecret)\"\s{0,9}:\s{0,9}\"(?=[^\"]{0,99}\d)[\w~.+/=-]{24}",
         rb"AccountKey=[A-Za-z0-9+/]{86}==",  # Azure storage
     ),
+    "a package index's password, for which a requirements file can say ${VARIABLE}": (
+        rb"index-url[\"' =]{1,5}https?://[^\s/:@]{0,99}:[^\s/@$<{]{12,4096}@",
+        rb"git\+https://(?:[^\s/:@]{0,99}:)?[^\s/:@$<{]{20,999}@",
+    ),
     "infrastructure state": (
         rb"(?s)\"terraform_version\"\s{0,9}:.{0,200}\"lineage\"\s{0,9}:",
         rb"(?s)\"manifest\"\s{0,9}:\s{0,9}\{.{0,200}\"magic\"\s{0,9}:",  # Pulumi

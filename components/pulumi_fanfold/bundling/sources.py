@@ -11,8 +11,6 @@ from pathlib import Path
 from .errors import BundleError, HandlerNotFoundError
 from .files import left_out_of, package_root, source_files
 
-__all__ = ["BundleError", "Source", "check_condition", "locate", "parse", "source_files"]
-
 
 @dataclass(frozen=True)
 class Source:
