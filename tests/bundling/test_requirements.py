@@ -98,6 +98,15 @@ def test_pulumi_never_ships_because_the_program_shares_the_project(app, tmp_path
         built(app)
 
 
+def test_a_project_has_no_say_over_what_is_installed_in_its_environment(app, tmp_path):
+    more = ON_DISK + '[tool.fanfold]\nexclude = ["*.py"]'
+    folder = tmp_path / "venv/lib/site-packages/handlers"
+    write(tmp_path, {"pyproject.toml": project("shop", ["plain"], more)})
+    write(folder, {"job.py": ""})
+    assert installed(folder) == []
+    assert "handlers/handlers/job.py" in contents(built(folder))
+
+
 def test_a_requirements_file_wins_over_the_project(app, tmp_path):
     write(
         tmp_path,

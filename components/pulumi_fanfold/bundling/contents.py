@@ -54,17 +54,10 @@ def gather(folder: Path | None, target: Target) -> Contents:
     handlers = _under(f"handlers/{root.name}", root)
     declared = find_declared(folder.resolve())
     installed = install(declared, target) if declared else Installed()
-    own = {name: _origin(name, project) for name, project in installed.own.items()}
-    left_out_in = cache(left_out_of)
-    unwanted = {
-        name
-        for name, project in installed.own.items()
-        # Where the handlers' own package is a requirement too, a second copy would hide the first.
-        if (own[name] == root.parent / name and name.startswith(f"{root.name}/"))
-        or any(map(left_out_in(project), (own[name], *own[name].parents[: name.count("/")])))
+    own = _from_local_packages(installed, root)
+    packages = {
+        n: file for n, file in installed.files.items() if n in own or n not in installed.own
     }
-    packages = {name: file for name, file in installed.files.items() if name not in unwanted}
-    own = {name: file for name, file in own.items() if name in packages}
     if declared and (clashes := sorted((runtime | handlers).keys() & packages.keys())):
         raise BundleError(
             f"{declared.file} installs {clashes[0]}, which every bundle already has. "
@@ -78,5 +71,16 @@ def _under(prefix: str, folder: Path) -> dict[str, Path]:
     return {f"{prefix}/{name}": file for name, file in source_files(folder).items()}
 
 
-def _origin(name: str, project: Path) -> Path:
-    return project / "src" / name if (project / "src" / name).exists() else project / name
+def _from_local_packages(installed: Installed, root: Path) -> dict[str, Path]:
+    """Return the local packages' files that ship, each with the file that it was built from."""
+    left_out_in = cache(left_out_of)
+    shipped = {}
+    for name, project in installed.own.items():
+        top = project / "src" if (project / "src" / name).exists() else project
+        file = top / name
+        is_left_out = any(map(left_out_in(project), (file, *file.parents[: name.count("/")])))
+        # Where the handlers' own package is a requirement too, a second copy would hide the first.
+        is_bundled = top / name.partition("/")[0] == root
+        if not (is_left_out or is_bundled):
+            shipped[name] = file
+    return shipped

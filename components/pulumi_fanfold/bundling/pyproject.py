@@ -25,7 +25,8 @@ def pyprojects(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     for each in (folder, *folder.parents):
         if (file := each / "pyproject.toml").is_file():
             yield file, read_toml(file)
-        if (each / ".git").exists():
+        # What is installed in a virtual environment is no part of the project around it.
+        if (each / ".git").exists() or each.name in ("site-packages", "dist-packages"):
             return
 
 

@@ -58,7 +58,8 @@ def install(declared: Declared, target: Target) -> Installed:
         _check_installed(declared, target, package)
         folder, *_ = local.get(re.sub(r"[-_.]+", "-", package.name).lower(), [None])
         if folder and folder.is_dir():
-            own |= {file.as_posix(): folder for file in package.files or ()}
+            names = (file.as_posix() for file in package.files or ())
+            own |= {name: folder for name in names if ".dist-info/" not in name}
     files = {file.relative_to(site).as_posix(): file for file in site.rglob("*") if file.is_file()}
     read = (declared.file, declared.lock, *(path for paths in local.values() for path in paths))
     return Installed(files, own, tuple(filter(None, read)))
