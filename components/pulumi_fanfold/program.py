@@ -1,18 +1,14 @@
 """What the components of one run of a Pulumi program share."""
 
 import asyncio
-import sys
 import threading
-import traceback
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Generator, Hashable
 from typing import Any, TypeVar
 
 import pulumi
-from pulumi.runtime import config as pulumi_config
-from pulumi.runtime import get_root_resource
-from pulumi.runtime.settings import get_monitor
 
 from fanfold.contract.suggest import suggest
+from pulumi_fanfold import pulumi_internals
 from pulumi_fanfold.config.stack import StackConfig
 from pulumi_fanfold.config.validation import validated
 
@@ -26,17 +22,22 @@ class Program:
     _latest = threading.local()
 
     def __init__(self) -> None:
+        pulumi_internals.check()
         self.config = _read_config()
         self.functions: dict[str, list[str]] = {}  # by component
         self._shared: dict[Hashable, Any] = {}
-        ending: Any = _end_of_program()
-        self.ended: pulumi.Output[Any] = pulumi.Output.from_input(ending)
+        self._end = _EndOfProgram()
         if not self.is_hosted:
-            self.ended.apply(lambda _: self._check_overrides())
+            pulumi.export("fanfold:end", self._end)
+            self.at_end(self._check_overrides)
 
     @classmethod
     def current(cls) -> "Program":
-        run = (get_root_resource(), get_monitor(), asyncio.get_event_loop())
+        run = (
+            pulumi.runtime.get_root_resource(),
+            pulumi_internals.engine_connection(),
+            asyncio.get_event_loop(),
+        )
         if cls.is_hosted or getattr(cls._latest, "run", None) != run:
             cls._latest.program, cls._latest.run = cls(), run
         program: Program = cls._latest.program
@@ -58,6 +59,13 @@ class Program:
         value: _T = self._shared[key]
         return value
 
+    def at_end(self, action: Callable[[], object]) -> None:
+        """Call it once the program has declared all of its components."""
+        if self.is_hosted:
+            action()
+        else:
+            self._end.actions.append(action)
+
     def _check_overrides(self) -> None:
         known = [*self.functions]
         known += [f"{name}.{key}" for name, keys in self.functions.items() for key in keys]
@@ -69,21 +77,27 @@ class Program:
                 )
 
 
-async def _end_of_program() -> None:
-    """Pulumi has no hook for this. A program gives up the event loop only when it ends, while
-    it blocks on an invoke, which runs the loop from inside `_sync_await`, or in `pulumi.run`."""
-    stack = get_root_resource()
-    while any(
-        frame.f_code.co_name == "_sync_await" for frame, _ in traceback.walk_stack(sys._getframe())
-    ) or (
-        getattr(stack, "_async_program_registration_closed", False)
-        and not getattr(stack, "_outputs_registered", True)
-    ):
-        await asyncio.sleep(0.005)
+class _EndOfProgram:
+    """Pulumi has no hook for the end of a program, but that is when it awaits the exports.
+
+    This one resolves to None, which Pulumi leaves out of the stack's outputs.
+    """
+
+    def __init__(self) -> None:
+        self.actions: list[Callable[[], object]] = []
+
+    def __await__(self) -> Generator[None, None, None]:
+        # Through `apply`, an error is reported as it is, and not as a fault of this export.
+        pulumi.Output.from_input(None).apply(lambda _: self._run_actions())
+        yield from ()
+
+    def _run_actions(self) -> None:
+        while self.actions:
+            self.actions.pop(0)()
 
 
 def _read_config() -> StackConfig:
-    keys = {*pulumi_config.CONFIG.get(), *pulumi_config.get_config_env()}
+    keys = pulumi_internals.config_keys()
     given = {key.removeprefix("fanfold:") for key in keys if key.startswith("fanfold:")}
     config = pulumi.Config("fanfold")
     known = StackConfig.model_fields

@@ -108,7 +108,7 @@ def test_bad_arguments(program, said):
         (lambda: ff.Schedule("at(2030-1-5T7:00:00)"), "2030-01-05T07:00:00"),
         (lambda: ff.Schedule("rate(1 day)", timezone="Europe/Pariss"), "mean 'Europe/Paris'"),
         (lambda: ff.Schedule("rate(1 day)", "x" * 300_000), "its payload is over"),
-        (lambda: ff.Topic("news"), "'news' is neither"),
+        (lambda: ff.Topic("news"), "was given is neither"),
         (lambda: ff.Topic(aws.sns.Topic("t"), {"region": "eu"}), "must be a list"),
         (lambda: ff.Topic(aws.sns.Topic("t"), {"a": {"b": [1]}}), 'filter_on="body"'),
         (lambda: ff.Topic(aws.sns.Topic("t"), {key: [1] for key in "abcdef"}), "6 keys"),
@@ -164,3 +164,16 @@ def test_an_environment_or_a_policy_over_its_limit_once_it_is_known():
         r"w\.worker: its policy has",
         preview=False,
     )
+
+
+def test_only_a_partner_can_send_to_its_bus():
+    partner = "aws.partner/example.com/1234/orders"
+    arn = f"arn:aws:events:us-east-1:123456789012:event-bus/{partner}"
+
+    def router(**options):
+        return ff.EventRouter("r", {"a": ff.Route(ANY, aws.sqs.Queue("q"))}, partner, **options)
+
+    mock_program(router, preview=True)
+    refused(lambda: ff.BufferedWorker("w", SAME, to=arn), "w: it would send to a partner's bus")
+    refused(lambda: ff.BufferedWorker("w", SAME, to=router()), "w: it would send to a partner's")
+    refused(lambda: router(triggers=[ff.Schedule("rate(1 day)")]), "r: triggers=: it would send")

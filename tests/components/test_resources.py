@@ -277,3 +277,32 @@ def test_a_reducer_reads_its_stream_from_the_start_and_in_batches():
     mapping = one(plain(), "lambda:EventSourceMapping", "join--join--stream").inputs
     assert mapping["startingPosition"] == "TRIM_HORIZON"
     assert (mapping["batchSize"], mapping["maximumBatchingWindowInSeconds"]) == (1000, 1)
+
+
+def test_a_handler_can_be_granted_a_parameter_with_its_key_and_a_key_alone():
+    own_key = "arn:aws:kms:us-east-1:123456789012:key/for-the-parameter"
+
+    def program():
+        key = aws.kms.Key("key")
+        password = aws.ssm.Parameter("password", type="SecureString", value="x", key_id=own_key)
+        for name, grant in {"reader": ff.read, "writer": ff.write}.items():
+            ff.BufferedWorker(name, ff.Handler(SAME, grants=[grant(key), grant(password)]))
+
+    run = mock_program(program)
+    keys = {own_key, one(run, "kms:Key", "key").outputs["arn"]}
+    password = {one(run, "ssm:Parameter", "password").outputs["arn"]}
+
+    def granted(name):
+        may = allowed(one(run, "iam:RolePolicy", f"{name}--worker"))
+        return {action: on for action, on in may.items() if action.startswith(("ssm", "kms"))}
+
+    assert granted("reader") == {
+        "ssm:GetParameter": password,
+        "ssm:GetParameters": password,
+        "kms:Decrypt": keys,
+    }
+    assert granted("writer") == {
+        "ssm:PutParameter": password,
+        "kms:Encrypt": keys,
+        "kms:GenerateDataKey": keys,
+    }

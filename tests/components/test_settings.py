@@ -168,7 +168,7 @@ def test_triggers_switched_off_for_one_function_are_off(up):
         ("fanfold:defaults: {retries: yes}", "retries is True: it must be a number"),
         ("fanfold:defaults: {timeout: 16m}", "timeout is .*900"),
         ("fanfold:defaults: {timeout: soon}", "timeout is 'soon': a duration is"),
-        ("fanfold:defaults: {max_age: 7h}", "enrich.tag: max_age .* 6 hours"),
+        ("fanfold:defaults: {max_age: 7h}", "enrich.(tag|save): max_age .* 6 hours"),
         ("fanfold:defaults: {memory: 64}", "memory is 64"),
         ("fanfold:defaults: {batch_size: 11, batch_window: 0}", "needs a batch_window"),
         ("fanfold:defaults: {batch_window: 6m}", "batch_window is .*300"),

@@ -58,8 +58,10 @@ class Handler:
             if not isinstance(value, str | Output):
                 raise TypeError(f"{path}: env[{name!r}] is a {type(value).__name__}; give text.")
             if _RESERVED.fullmatch(name) or not re.fullmatch("[a-zA-Z][a-zA-Z0-9_]+", name):
+                # A line of a .env file may have been taken for a name.
+                shown = re.sub("=.*", "=…", name, flags=re.DOTALL)
                 raise ValueError(
-                    f"{path}: env has {name!r}. A name is two or more letters, digits or "
+                    f"{path}: env has {shown!r}. A name is two or more letters, digits or "
                     "underscores, starts with a letter, and is not one that Lambda sets."
                 )
         if not all(isinstance(grant, Grant) for grant in self.grants):

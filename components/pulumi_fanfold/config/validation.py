@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from fanfold.contract.suggest import suggest
+from pulumi_fanfold import pulumi_internals
 
 
 def _not_boolean(value: Any) -> Any:
@@ -44,5 +45,9 @@ def validated(model: type[_M], given: Mapping[str, Any], where: str) -> _M:
 def _explain(where: str, error: Mapping[str, Any]) -> str:
     path = ".".join(str(part) for part in error["loc"] if "[" not in str(part))
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    value = "" if isinstance(error["input"], Mapping) else f" is {error['input']!r}"
+    # Config may be encrypted, and a pager's address holds its token.
+    key = f"{where}{error['loc'][0]}" if error["loc"] else where
+    may_be_secret = "subscriptions" in error["loc"] or pulumi_internals.is_config_secret(key)
+    is_shown = not (may_be_secret or isinstance(error["input"], Mapping))
+    value = f" is {error['input']!r}" if is_shown else ""
     return f"{where}{path}{value}: {reason}" if path else f"{where}{reason}"

@@ -9,6 +9,7 @@ from pulumi import Input, Output
 
 from fanfold.contract.codec import digest
 from fanfold.contract.names import child_name
+from pulumi_fanfold import pulumi_internals
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.wiring.outputs import concat
 
@@ -55,7 +56,13 @@ def _topic(context: Context) -> Output[str]:
     topic = aws.sns.Topic(name, tags=config.defaults.get("tags", {}), opts=opts)
     emails = [("email", address) for address in config.alarms.emails]
     others = [(each.protocol, each.endpoint) for each in config.alarms.subscriptions]
-    is_secret = pulumi.runtime.config.is_config_secret("fanfold:alarms")
+    if not (emails or others) and pulumi.runtime.is_dry_run():
+        pulumi.log.warn(
+            "Nobody is subscribed to fanfold's alarms, and SQS deletes a dead letter after 14 "
+            "days. Run: pulumi config set --path 'fanfold:alarms.emails[0]' you@example.com",
+            topic,
+        )
+    is_secret = pulumi_internals.is_config_secret("fanfold:alarms")
     for protocol, endpoint in dict.fromkeys([*emails, *others]):
         aws.sns.TopicSubscription(
             # An endpoint may hold a token, which a resource's name would show.
@@ -69,8 +76,9 @@ def _topic(context: Context) -> Output[str]:
 
 
 def _in_region(topic: str, region: str) -> str:
-    if topic.split(":")[3] != region:
+    if (its_region := topic.split(":")[3]) != region:
         raise ValueError(
-            f"fanfold:alarms.topic is {topic}, but an alarm in {region} needs a topic in {region}."
+            f"fanfold:alarms.topic is in {its_region}, but an alarm in {region} needs a topic in "
+            f"{region}."
         )
     return topic

@@ -18,6 +18,8 @@ class Children:
         self._opts = opts or pulumi.ResourceOptions()
         self.all: list[pulumi.Resource] = []
         """Those declared so far."""
+        self.former_keys: dict[str, str] = {}
+        """Parts of names that have changed, and what each was. Pulumi is told by an alias."""
 
     def options(self, after: Sequence[pulumi.Resource] = ()) -> pulumi.ResourceOptions:
         # Providers, protection and transformations pass from parent to child by themselves.
@@ -31,8 +33,12 @@ class Children:
     def add(
         self, kind: type[_R], /, *name: str, after: Sequence[pulumi.Resource] = (), **inputs: Any
     ) -> _R:
-        """The name becomes part of the URN, so changing it replaces the resource."""
         make: Any = kind
-        resource: _R = make(child_name(self._name, *name), **inputs, opts=self.options(after))
+        opts = self.options(after)
+        for key, former in self.former_keys.items():
+            if any(key in part for part in name):
+                was = child_name(self._name, *(part.replace(key, former) for part in name))
+                opts.aliases = [pulumi.Alias(name=was)]
+        resource: _R = make(child_name(self._name, *name), **inputs, opts=opts)
         self.all.append(resource)
         return resource

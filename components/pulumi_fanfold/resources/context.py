@@ -1,19 +1,24 @@
 """What everything that declares a resource needs to know about its component."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 import pulumi
 import pulumi_aws as aws
-from pulumi import Input, Output
+from pulumi import Input
 
 from fanfold.contract.names import child_name, function_name, slug
 from pulumi_fanfold.config.inheritance import ComponentSettings
 from pulumi_fanfold.config.settings import Settings
 from pulumi_fanfold.program import Program
 from pulumi_fanfold.resources.children import Children
+from pulumi_fanfold.resources.expected_names import expect_names
 from pulumi_fanfold.resources.manifest import ManifestBuilder
 from pulumi_fanfold.resources.place import Place
+from pulumi_fanfold.wiring.outputs import when_known
 from pulumi_fanfold.wiring.targets import Target, merged_joins, own_target
+
+_R = TypeVar("_R", bound=pulumi.Resource)
 
 
 class Context:
@@ -31,7 +36,6 @@ class Context:
         to: Sequence[Target],
     ) -> None:
         self.children, self.name, self.program, self.settings = children, name, program, settings
-        self.add = children.add
         self.to = to
         self.joins = merged_joins(name, to)
         """The `All`s that wait for what this component sends on."""
@@ -46,14 +50,27 @@ class Context:
         self.triggers_enabled = settings.own["triggers_enabled"]
         self._function_targets: dict[str, Target] = {}
 
+    def add(
+        self, kind: type[_R], /, *name: str, after: Sequence[pulumi.Resource] = (), **inputs: Any
+    ) -> _R:
+        """Declare a child. The name becomes part of its URN, so changing it replaces the child."""
+        resource = self.children.add(kind, *name, after=after, **inputs)
+        if pulumi.runtime.is_dry_run():
+            expect_names(resource, inputs.get("name"), self.place)
+        return resource
+
+    def whole_functions(self, keys: Iterable[str]) -> list[pulumi.Resource]:
+        """What must exist before a message is sent to these functions."""
+        return [each for key in keys for each in (self.functions[key], *self.function_configs[key])]
+
     def tags(self, settings: Settings | None = None, /, **more: str) -> dict[str, Input[str]]:
         ours = {"component": slug(self.name, 256), **more}
         theirs = (settings or self.settings.own)["tags"]
         return {**theirs, **{f"fanfold:{key}": value for key, value in ours.items()}}
 
-    def physical_name(self, key: str) -> Output[str]:
+    def physical_name(self, key: str) -> Input[str]:
         """Known before the function exists, so that steps can name each other."""
-        return self.bucket.bucket.apply(lambda bucket: function_name(self.name, bucket, key))
+        return when_known(function_name, self.name, self.bucket.bucket, key)
 
     def function_target(self, key: str) -> Target:
         if key not in self._function_targets:

@@ -5,7 +5,6 @@ from typing import Any
 
 import pulumi
 import pulumi_aws as aws
-from pulumi import Output
 
 from fanfold.contract.names import child_name
 from pulumi_fanfold.resources.context import Context
@@ -13,21 +12,20 @@ from pulumi_fanfold.wiring.outputs import concat, json_text
 
 
 def add_to_dashboard(context: Context) -> None:
-    def create() -> list[Context]:
-        components: list[Context] = []
-        name, opts = context.stack_wide("dashboard")
-        body: Output[Any] = context.program.ended.apply(lambda _: _body(components))
-        # Dashboards are not auto-named, and all regions of an account share their names.
-        stack = child_name(pulumi.get_project(), pulumi.get_stack())
-        unique = concat(stack, "--", context.place.region, "--", name)
-        aws.cloudwatch.Dashboard(name, dashboard_name=unique, dashboard_body=body, opts=opts)
-        return components
-
-    context.program.shared(("dashboard", context.place.provider), create).append(context)
+    """Each provider has one dashboard, which is declared when all of its components are."""
+    components: list[Context] = context.program.shared(("dashboard", context.place.provider), list)
+    components.append(context)
+    if len(components) == 1:
+        context.program.at_end(lambda: _create(components))
 
 
-def _body(components: Sequence[Context]) -> pulumi.Input[str]:
-    return json_text({"widgets": [w for context in components for w in _row(context)]})
+def _create(components: Sequence[Context]) -> None:
+    name, opts = components[0].stack_wide("dashboard")
+    body = json_text({"widgets": [widget for each in components for widget in _row(each)]})
+    # Dashboards are not auto-named, and all regions of an account share their names.
+    stack = child_name(pulumi.get_project(), pulumi.get_stack())
+    unique = concat(stack, "--", components[0].place.region, "--", name)
+    aws.cloudwatch.Dashboard(name, dashboard_name=unique, dashboard_body=body, opts=opts)
 
 
 def _row(context: Context) -> list[dict[str, Any]]:

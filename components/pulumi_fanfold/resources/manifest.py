@@ -51,7 +51,7 @@ class ManifestBuilder:
             "kind": kind,
             "bucket": bucket,
             "start": start,
-            "functions": self.functions,
+            "functions": dict(sorted(self.functions.items(), key=lambda item: item[0] != start)),
             "links": self._links,
             "triggers": self.triggers,
             "queues": self.queues,
@@ -62,7 +62,11 @@ class ManifestBuilder:
             "loop": self.loop,
         }
         homes = {key: home.wired for key, home in self.homes.items()}
-        return when_known(as_format1, when_known(build, entrance.wired, homes, rest), self.format1)
+        return when_known(
+            as_format1,
+            when_known(build, entrance.wired, homes, rest),
+            dict(sorted(self.format1.items(), key=lambda item: item[0] != start)),
+        )
 
 
 def _exit(name: str, wired: Mapping[str, Any]) -> manifest.Exit:

@@ -10,6 +10,7 @@ from pulumi_fanfold.config.settings import Settings
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.wiring import grants
 from pulumi_fanfold.wiring.grants import Grant
+from pulumi_fanfold.wiring.outputs import after_checks, check_size, when_known
 
 
 def create_role(
@@ -43,3 +44,28 @@ def attach_policy(
 ) -> "aws.iam.RolePolicy":
     policy = grants.policy(f"{context.name}.{name}", allowed)
     return context.add(aws.iam.RolePolicy, name, role=role, policy=policy)
+
+
+def use_given_role(
+    context: Context, name: str, given: "aws.iam.Role | Input[str]", allowed: Sequence[Grant]
+) -> "tuple[Input[str], aws.iam.RolePolicy]":
+    """Give a policy to a role of the user's, which other functions may share. Returns its ARN."""
+    arn = given.arn if isinstance(given, aws.iam.Role) else given
+    role = when_known(lambda known: known.rpartition("/")[2], arn)
+    subject = f"{context.name}.{name}"
+    policy = grants.policy(subject, allowed)
+    sizes: dict[object, dict[str, int]] = context.program.shared("policy sizes by role", dict)
+
+    def check_total(role: str, text: str) -> None:
+        # A role that does not exist yet has no name, but each use of it has the same Output.
+        shared = sizes.setdefault(role or arn, {})
+        shared[subject] = len(text)
+        if (total := sum(shared.values())) > grants.INLINE_POLICY_CHARACTERS:
+            raise ValueError(
+                f"{', '.join(sorted(shared))} share one role=. Their policies have {total:,} "
+                f"characters, and a role holds {grants.INLINE_POLICY_CHARACTERS:,} in all. "
+                "Leave role= out, so that each gets its own, or spread them over more roles."
+            )
+
+    checked = after_checks(policy, check_size(check_total, role, policy))
+    return arn, context.add(aws.iam.RolePolicy, name, role=role, policy=checked)

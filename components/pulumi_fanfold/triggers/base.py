@@ -27,8 +27,13 @@ class Trigger(ABC):
         self.name = name or label
         self.label = f"{self.kind}: {self.name}"
         # The key names the trigger's resources, so that reordering a list changes nothing.
-        unique = name or json.dumps(content, sort_keys=True, default=identity)
-        self.key = f"{self.kind}-{digest(unique)[:8]}"
+        self.key = f"{self.kind}-{digest(name)[:8]}" if name else self._key_for(content)
+        self.former_key: str | None = None
+        """The key under which an earlier release deployed the same trigger."""
+
+    def _key_for(self, content: Any) -> str:
+        text = json.dumps(content, sort_keys=True, default=identity)
+        return f"{self.kind}-{digest(text)[:8]}"
 
     @abstractmethod
     def attach(self, intake: Intake) -> None:
@@ -64,8 +69,9 @@ def as_triggers(component: str, given: Triggers) -> list[Trigger]:
             )
         if trigger.key in keys:
             raise ValueError(
-                f"{component}: two triggers look alike ({trigger.label}). If their sources differ, "
-                'give each a name=. For two filters on one topic, join them with "$or".'
+                f"{component}: two triggers look alike ({trigger.label}). If they differ, give the "
+                "newer one a name=, and a topic as topic.arn. For two filters on one topic, join "
+                'them with "$or".'
             )
         keys.add(trigger.key)
     return sorted(triggers, key=lambda trigger: trigger.key)

@@ -116,7 +116,7 @@ class Intake:
             consumer.key,
             "intake",
             consumer.settings,
-            to=[self.target],
+            to=[self.target.checked(f"{name}: triggers=")],
             options=options,
             grants=allowed,
             item_timeout=0,

@@ -27,7 +27,7 @@ class Topic(Trigger):
     :param topic: A topic, or its ARN.
     :param filter: An SNS filter policy. By default every message passes.
     :param filter_on: What the filter reads: the message's "attributes" (the default) or "body".
-    :param name: Names the trigger's resources. By default, the topic does.
+    :param name: A label. Where the topic is an Output, it also names the trigger's resources.
     """
 
     def __init__(
@@ -47,6 +47,10 @@ class Topic(Trigger):
         # The filter is no part of the key. SNS allows a queue one subscription to each topic,
         # and can edit that subscription's filter.
         super().__init__(identity(topic), topic, name)
+        if name and not isinstance(topic, Output):
+            # Nor is the name, where the topic will do. SNS would take the subscription under a
+            # new name for the old one, and Pulumi would then delete it as the old one.
+            self.key, self.former_key = self._key_for(topic), self.key
         self.subscription: dict[str, Any] = {}
         if filter is not None:
             on_body = filter_on == "body"
@@ -57,6 +61,8 @@ class Topic(Trigger):
 
     def attach(self, intake: Intake) -> None:
         context = intake.context
+        if self.former_key:
+            context.children.former_keys[self.key] = self.former_key
         if intake.entrance.is_fifo:
             # Only a FIFO queue keeps a FIFO topic's order, and a standard topic cannot feed one.
             # The provider adds ".fifo" to the queue's name only if the flag is not a secret.
@@ -97,5 +103,9 @@ def fanout_access(triggers: Sequence[Trigger]) -> tuple[dict[str, Any], list[Gra
 
 def _topic_arn(text: str) -> str:
     if not re.fullmatch(r"arn:[a-z-]+:sns:[a-z0-9-]+:\d{12}:[\w-]+(\.fifo)?", text):
-        raise ValueError(f"ff.Topic takes a Topic or its ARN, and {text!r} is neither.")
+        # The text is not quoted, since it may come from a secret.
+        raise ValueError(
+            "ff.Topic takes a Topic or its ARN, such as arn:aws:sns:us-east-1:123456789012:news, "
+            "and what it was given is neither."
+        )
     return text

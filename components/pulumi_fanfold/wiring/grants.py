@@ -9,10 +9,11 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Input
 
-from pulumi_fanfold.wiring.outputs import concat, json_text, when_known
+from pulumi_fanfold.wiring.outputs import after_checks, check_size, concat, json_text, when_known
 
 Statement = dict[str, Any]
-_INLINE_POLICY_CHARACTERS = 10_240
+INLINE_POLICY_CHARACTERS = 10_240
+_ENCRYPTING = ("kms:Encrypt", "kms:GenerateDataKey")
 CONSUMING = (
     "sqs:ReceiveMessage",
     "sqs:DeleteMessage",
@@ -23,6 +24,8 @@ CONSUMING = (
 
 @dataclass(frozen=True)
 class Grant:
+    """What `ff.read`, `ff.write` and `ff.allow` return. Two can be added with `+`."""
+
     statements: Any  # lists of them, to any depth, any of which may be an Output
 
     def __add__(self, other: "Grant") -> "Grant":
@@ -48,7 +51,11 @@ def allow(
     *,
     condition: dict[str, Any] | None = None,
 ) -> Grant:
-    """Allow anything that `read` and `write` do not cover."""
+    """Allow anything that `read` and `write` do not cover. By default there is no condition.
+
+    Example:
+        ff.Handler("app/mail.send", grants=[ff.allow("ses:SendEmail", identity.arn)])
+    """
     statement = {"Effect": "Allow", "Action": _listed(actions), "Resource": _listed(resources)}
     if not statement["Action"] or not statement["Resource"]:
         raise ValueError("ff.allow() needs at least one action and one resource.")
@@ -60,8 +67,17 @@ def _listed(value: Any) -> list[Any]:
 
 
 def read(resource: pulumi.Resource) -> Grant:
-    """Read a bucket, table, queue or secret; subscribe to a topic; see a bus or a component."""
+    """Let a handler read a bucket, table, queue, secret, SSM parameter or component's data.
+
+    It also lets it decrypt with a KMS key, subscribe to a topic, or describe a bus. The key that
+    encrypts a queue, table, secret or parameter is included; a bucket's is not.
+
+    Example:
+        ff.Handler("app/rows.load", grants=[ff.read(uploads), ff.read(uploads_key)])
+    """
     match resource:
+        case Grantor() if hasattr(resource, "_read_grant"):
+            return resource._read_grant
         case aws.s3.Bucket() | aws.s3.BucketV2():
             objects = allow(["s3:GetObject"], concat(resource.arn, "/*"))
             return objects + allow("s3:ListBucket", resource.arn)
@@ -79,12 +95,25 @@ def read(resource: pulumi.Resource) -> Grant:
         case aws.secretsmanager.Secret():
             reading = _of("secretsmanager", ["GetSecretValue", "DescribeSecret"], resource.arn)
             return reading + key_use(resource.kms_key_id, resource.arn)
-    return _of_component(resource, "read")
+        case aws.ssm.Parameter():
+            reading = _of("ssm", ["GetParameter", "GetParameters"], resource.arn)
+            return reading + key_use(resource.key_id, resource.arn, ["kms:Decrypt"])
+        case aws.kms.Key():
+            return allow("kms:Decrypt", resource.arn)
+    raise _not_grantable("read", resource)
 
 
-def write(resource: Any) -> Grant:
-    """Write to a bucket, table or secret, or send to a queue, topic, bus or component."""
+def write(resource: pulumi.Resource | Grantor) -> Grant:
+    """Let a handler write to a bucket, table, secret or SSM parameter, or encrypt with a KMS key.
+
+    It also lets it send to a queue, topic, bus, function or component.
+
+    Example:
+        ff.Handler("app/site.publish", grants=[ff.write(site)])
+    """
     match resource:
+        case Grantor():
+            return resource._write_grant
         case aws.s3.Bucket() | aws.s3.BucketV2():
             actions = ["PutObject", "DeleteObject", "AbortMultipartUpload"]
             return _of("s3", actions, concat(resource.arn, "/*"))
@@ -112,21 +141,24 @@ def write(resource: Any) -> Grant:
         case aws.secretsmanager.Secret():
             writing = allow("secretsmanager:PutSecretValue", resource.arn)
             return writing + key_use(resource.kms_key_id, resource.arn)
-    return _of_component(resource, "write")
+        case aws.ssm.Parameter():
+            writing = allow("ssm:PutParameter", resource.arn)
+            return writing + key_use(resource.key_id, resource.arn, _ENCRYPTING)
+        case aws.kms.Key():
+            return allow(_ENCRYPTING, resource.arn)
+    raise _not_grantable("write", resource)
 
 
 def _of(service: str, actions: Sequence[str], resources: Any) -> Grant:
     return allow([f"{service}:{action}" for action in actions], resources)
 
 
-def _of_component(resource: Any, verb: str) -> Grant:
-    grant = getattr(resource, f"_{verb}_grant", None)
-    if not isinstance(grant, Grant):
-        raise TypeError(
-            f"ff.{verb}() takes a bucket, table, queue, topic, bus, secret or component, not a "
-            f"{type(resource).__name__}. For anything else, use ff.allow(actions, resources)."
-        )
-    return grant
+def _not_grantable(verb: str, resource: object) -> TypeError:
+    return TypeError(
+        f"ff.{verb}() takes a bucket, table, queue, topic, bus, secret, parameter, key or "
+        f"component, not a {type(resource).__name__}. For anything else, use "
+        "ff.allow(actions, resources)."
+    )
 
 
 def _table_key_use(table: "aws.dynamodb.Table") -> Grant:
@@ -138,14 +170,17 @@ def is_aws_managed(key: str | None) -> bool:
     return "alias/aws/" in (key or "")
 
 
-def key_use(key: Input[str | None], resource_arn: Input[str]) -> Grant:
+def key_use(
+    key: Input[str | None],
+    resource_arn: Input[str],
+    actions: Sequence[str] = ("kms:Decrypt", "kms:GenerateDataKey"),
+) -> Grant:
     """Use of the customer's KMS key, if the resource has one."""
 
     def statements(key: str | None, arn: str) -> Any:
         if not key or is_aws_managed(key):
             return []
         _, partition, _, region, account, *_ = arn.split(":")
-        actions = ["kms:Decrypt", "kms:GenerateDataKey"]
         if not key.startswith("arn:"):
             key = f"arn:{partition}:kms:{region}:{account}:{'' if '/' in key else 'key/'}{key}"
         prefix, _, name = key.rpartition(":")
@@ -172,12 +207,14 @@ def policy(subject: str, grants: Iterable[Grant]) -> Input[str]:
             into = merged.setdefault(json.dumps(rest, sort_keys=True), {**rest, "Resource": []})
             into["Resource"] = list(dict.fromkeys([*into["Resource"], *statement["Resource"]]))
         whole = {"Version": "2012-10-17", "Statement": list(merged.values())}
-        text = json.dumps(whole, separators=(",", ":"), sort_keys=True)
-        if len(text) > _INLINE_POLICY_CHARACTERS:
+        return json.dumps(whole, separators=(",", ":"), sort_keys=True)
+
+    def check(text: str) -> None:
+        if len(text) > INLINE_POLICY_CHARACTERS:
             raise ValueError(
                 f"{subject}: its policy has {len(text):,} characters, and a role holds "
-                f"{_INLINE_POLICY_CHARACTERS:,}. Give it fewer steps, targets or grants."
+                f"{INLINE_POLICY_CHARACTERS:,}. Give it fewer steps, targets or grants."
             )
-        return text
 
-    return when_known(render, [grant.statements for grant in grants])
+    text = when_known(render, [grant.statements for grant in grants])
+    return after_checks(text, check_size(check, text))

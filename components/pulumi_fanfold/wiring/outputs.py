@@ -8,9 +8,14 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+import pulumi
 from pulumi import Input, Output
 
+from pulumi_fanfold import pulumi_internals
+
 _T = TypeVar("_T")
+# An Output carries, in this attribute, the function and the values that it is made from.
+_RECIPE = "_fanfold_recipe"
 
 
 def when_known(function: Callable[..., _T], *values: Any) -> Input[_T]:
@@ -25,8 +30,52 @@ def when_known(function: Callable[..., _T], *values: Any) -> Input[_T]:
         return function(*_replace(snapshot, lambda output: by_id[id(output)]))
 
     if len(pending) == 1:
-        return next(iter(pending.values())).apply(lambda known: call([known]))
-    return Output.all(*pending.values()).apply(call)
+        result = next(iter(pending.values())).apply(lambda known: call([known]))
+    else:
+        result = Output.all(*pending.values()).apply(call)
+    setattr(result, _RECIPE, (function, snapshot))
+    return result
+
+
+def expect(output: Output[Any], *parts: Input[str]) -> None:
+    """Say what an output will look like, so that `check_size` can measure it before it is known."""
+    setattr(output, _RECIPE, (lambda *known: "".join(known), parts))
+
+
+def check_size(check: Callable[..., None], *values: Any) -> Input[None]:
+    """Like `when_known`, but a preview runs the check even when some values are unknown.
+
+    An unknown value counts as what `expect` said of it, or else as empty text. So the check may
+    see less than will be deployed, and never more.
+    """
+    if not pulumi.runtime.is_dry_run():
+        return when_known(check, *values)
+
+    async def run() -> None:
+        check(*await _estimate(values, {}))
+
+    return Output.from_input(run())
+
+
+async def _estimate(values: Any, found: dict[int, Any]) -> Any:
+    outputs: list[Output[Any]] = []
+    _replace(values, outputs.append)
+    for output in outputs:
+        if id(output) not in found:
+            is_known, value = await pulumi_internals.value_if_known(output)
+            found[id(output)] = value if is_known else await _estimate_unknown(output, found)
+    return _replace(values, lambda output: found[id(output)])
+
+
+async def _estimate_unknown(output: Output[Any], found: dict[int, Any]) -> Any:
+    if _RECIPE not in vars(output):
+        return ""
+    function, values = vars(output)[_RECIPE]
+    estimates = await _estimate(values, found)
+    try:
+        return function(*estimates)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return ""  # it needs a real value, such as an ARN to take apart
 
 
 def after_checks(value: Input[_T], *checks: Any) -> Input[_T]:

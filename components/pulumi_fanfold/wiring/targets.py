@@ -60,6 +60,20 @@ class Target:
     def having(self, **fields: Any) -> "Target":
         return replace(self, fields=when_known(operator.or_, self.fields, fields))
 
+    def checked(self, subject: str) -> "Target":
+        """The same, once it is known that AWS lets anyone send to it."""
+        if self.kind not in ("bus", "remote"):
+            return self
+
+        def check(arn: str) -> None:
+            if ":event-bus/aws.partner/" in arn:
+                raise ValueError(
+                    f"{subject}: it would send to a partner's bus, on which only the partner may "
+                    "put events. Send to the targets of that bus's routes instead."
+                )
+
+        return replace(self, fields=after_checks(self.fields, when_known(check, self.arn)))
+
     def after(self, resources: Sequence[pulumi.Resource]) -> "Target":
         """The same, but resolved only when these exist."""
         urns = [resource.urn for resource in resources]
@@ -105,7 +119,7 @@ class Remote(Receiver):
     """
 
     def __init__(self, ref: Input[str]) -> None:
-        parsed = when_known(read_ref, ref)
+        parsed = when_known(_read_ref, ref)
 
         def part(name: str) -> Any:
             return when_known(lambda fields: fields[name], parsed)
@@ -126,9 +140,18 @@ class Remote(Receiver):
         )
 
 
+def _read_ref(ref: str) -> dict[str, Any]:
+    # The wrong output of another stack may be a password, so the error does not quote it.
+    if not (isinstance(ref, str) and re.match(r'\s*\{.*"fanfold"', ref, re.DOTALL)):
+        raise ValueError(
+            "What ff.Remote was given is not a component's ref. Pass its `.ref` output."
+        )
+    return read_ref(ref)
+
+
 def as_targets(component: str, to: To) -> list[Target]:
     given: list[Any] = list(to) if isinstance(to, list | tuple) else [] if to is None else [to]
-    targets = [as_target(component, each) for each in given]
+    targets = [as_target(component, each).checked(component) for each in given]
     merged_joins(component, targets)
     for number, each in enumerate(given):
         if each in given[:number]:

@@ -1,0 +1,48 @@
+"""The only module of this package that uses parts of Pulumi's SDK which are not public."""
+
+from importlib.metadata import version
+from operator import attrgetter
+from typing import Any
+
+import pulumi
+from pulumi.runtime import config, settings
+
+_NEEDED = (
+    "Output.future",
+    "Output.is_known",
+    "runtime.config.CONFIG.get",
+    "runtime.config.get_config_env",
+    "runtime.config.is_config_secret",
+    "runtime.settings.get_monitor",
+)
+
+
+def check() -> None:
+    """Fail at the start, and clearly, if this Pulumi has renamed something that is used here."""
+    for path in _NEEDED:
+        try:
+            attrgetter(path)(pulumi)
+        except AttributeError:
+            raise RuntimeError(
+                f"fanfold needs pulumi.{path}, which pulumi {version('pulumi')} does not have. "
+                "Upgrade pulumi-fanfold, or install an older pulumi."
+            ) from None
+
+
+def config_keys() -> set[str]:
+    """Every key in the stack's config. The public API only answers for a key that one names."""
+    return {*config.CONFIG.get(), *config.get_config_env()}
+
+
+def is_config_secret(key: str) -> bool:
+    return config.is_config_secret(key)
+
+
+def engine_connection() -> object:
+    """Something that differs between two runs in one process, such as two unit tests."""
+    return settings.get_monitor()
+
+
+async def value_if_known(output: pulumi.Output[Any]) -> tuple[bool, Any]:
+    """Whether a preview knows the value, and that value."""
+    return await output.is_known(), await output.future()
