@@ -17,7 +17,8 @@ from deploy_check.graph import ancestors
 from deploy_check.programs import COMPANY, ELSEWHERE, SAME, elsewhere, plain
 from deploy_check.reading import allowed, as_text, having, made, one, physical_name, wiring, within
 from fanfold_tools.cli import app
-from fanfold_tools.mock_engine.mocks import kind, mock_program
+from fanfold_tools.mock_engine.deployment import kind
+from fanfold_tools.mock_engine.mocks import mock_program
 from pulumi_fanfold.bundling import bundle
 
 URNS = Path(__file__).with_name("urns.txt")

@@ -13,7 +13,7 @@ from botocore.validate import ParamValidator
 from deploy_check.reading import made
 from fanfold_tools.local.deploy import Creation, DeployError
 from fanfold_tools.local.recipes import RECIPES
-from fanfold_tools.mock_engine.mocks import kind
+from fanfold_tools.mock_engine.deployment import kind
 
 
 def faults(run):

@@ -7,7 +7,8 @@ import json
 import re
 
 from deploy_check.reading import as_text, having, made, physical_name, wiring
-from fanfold_tools.mock_engine.mocks import kind, partition
+from fanfold_tools.mock_engine.deployment import kind
+from fanfold_tools.mock_engine.naming import partition
 
 _CHANGES_TO_A_FUNCTION = (
     "lambda:FunctionRecursionConfig",

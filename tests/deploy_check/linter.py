@@ -8,7 +8,7 @@ from cfnlint.data import AdditionalSpecs
 from cfnlint.helpers import load_resource
 
 from deploy_check.reading import listed, made, statements
-from fanfold_tools.mock_engine.mocks import kind
+from fanfold_tools.mock_engine.deployment import kind
 
 _POLICIES = ("iam:RolePolicy", "sqs:QueuePolicy", "cloudwatch:EventBusPolicy")
 # Lambda refuses a function in a VPC unless its role has these on every resource.

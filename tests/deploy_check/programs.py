@@ -6,7 +6,9 @@ import pulumi
 import pulumi_aws as aws
 
 import pulumi_fanfold as ff
-from fanfold_tools.mock_engine.mocks import ACCOUNT, mock_program, partition
+from fanfold_tools.mock_engine import ACCOUNT
+from fanfold_tools.mock_engine.mocks import mock_program
+from fanfold_tools.mock_engine.naming import partition
 from support import work
 
 SECRET = "hunter2"

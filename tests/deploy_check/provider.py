@@ -11,7 +11,7 @@ import pulumi
 from pulumi import _types
 
 from deploy_check.reading import made
-from fanfold_tools.mock_engine.mocks import kind
+from fanfold_tools.mock_engine.deployment import kind
 
 
 def faults(run):

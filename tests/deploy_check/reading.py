@@ -6,12 +6,15 @@ from dataclasses import replace
 import pulumi
 
 from fanfold.contract.wiring import VARIABLE
-from fanfold_tools.mock_engine.mocks import NAMING, kind
+from fanfold_tools.mock_engine.deployment import kind
+from fanfold_tools.mock_engine.naming import NAMING
 
 
 def made(run, *kinds):
     """The AWS resources that the run creates: all, or those of kinds such as "sqs:Queue"."""
     created = [r for r in run.resources if r.type.startswith("aws:") and not r.read]
+    # A stand-in that is no part of a component is the program's own affair.
+    created = [r for r in created if r.is_fanfolds or not r.is_stand_in]
     return [r for r in created if not kinds or kind(r) in kinds]
 
 

@@ -4,7 +4,7 @@ import json
 import re
 
 from deploy_check.reading import allowed, having, listed, made, statements, wiring
-from fanfold_tools.mock_engine.mocks import kind
+from fanfold_tools.mock_engine.deployment import kind
 
 _QUEUE_RANGES = {
     "visibilityTimeoutSeconds": (0, 12 * 3600),

@@ -14,6 +14,8 @@ from pulumi_fanfold.wiring.outputs import after_checks, check_size, concat, json
 Statement = dict[str, Any]
 INLINE_POLICY_CHARACTERS = 10_240
 _ENCRYPTING = ("kms:Encrypt", "kms:GenerateDataKey")
+# EventBridge accepts and drops an event for a bus that does not exist, so a sender looks first.
+PUTTING_EVENTS = ("events:PutEvents", "events:DescribeEventBus")
 CONSUMING = (
     "sqs:ReceiveMessage",
     "sqs:DeleteMessage",
@@ -137,7 +139,7 @@ def write(resource: pulumi.Resource | Grantor) -> Grant:
                 resource
             )
         case aws.cloudwatch.EventBus():
-            return allow("events:PutEvents", resource.arn)
+            return allow(PUTTING_EVENTS, resource.arn)
         case aws.secretsmanager.Secret():
             writing = allow("secretsmanager:PutSecretValue", resource.arn)
             return writing + key_use(resource.kms_key_id, resource.arn)

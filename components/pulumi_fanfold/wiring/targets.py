@@ -19,11 +19,11 @@ from pulumi_fanfold.wiring.grants import Grant, Grantor, allow
 from pulumi_fanfold.wiring.joins import Joins, is_tolerant, merge_joins
 from pulumi_fanfold.wiring.outputs import after_checks, concat, when_known
 
-SENDING = {
+SENDING: dict[str, str | Sequence[str]] = {
     "function": "lambda:InvokeFunction",
     "queue": "sqs:SendMessage",
     "topic": "sns:Publish",
-    "bus": "events:PutEvents",
+    "bus": grants.PUTTING_EVENTS,
 }
 _KINDS = {"lambda": "function", "sqs": "queue", "sns": "topic", "events": "bus"}
 _RESOURCES = {"lambda": "function:.+", "events": "event-bus/.+"}
