@@ -1,68 +1,101 @@
-"""A generator fan-out, a worker and an `All`, at growing sizes, in the fault-free simulation.
+"""A generator fan-out, a worker and an `All`, at growing sizes, in the memory stack.
 
-Run it as `PYTHONPATH=tests python benchmarks/million.py [items …]`.
+Run it as `python benchmarks/million.py [items …]`.
 """
 
+import io
 import pickle
 import sys
 import tracemalloc
 from collections import Counter
 from functools import partial
+from pathlib import Path
 
+import pulumi_aws as aws
 from rich import print as show
 from rich.table import Table
 
+import fanfold
 import pulumi_fanfold as ff
-from simulation.app.handlers import Script
-from simulation.aws import Aws
-from simulation.deployment import Deployment
-from simulation.invocations import Invocation
-from simulation.scenarios import handler, sink
-from simulation.world import AwsError, World
+from fanfold_tools.memory.account import Account
+from fanfold_tools.memory.deployment import deployment_of
+from fanfold_tools.memory.errors import AwsError
+from fanfold_tools.memory.sandbox import InProcessHost, Sandbox
+from fanfold_tools.memory.services.mappings import Pace
+from fanfold_tools.memory.stack import MemoryStack
 
 SIZES = (1_000, 10_000, 100_000, 1_000_000)
 # Tracing is slow, and a fan-out's invocations are alike: after this many, one in this many.
 SAMPLE = 50
 
 
+def plenty(event, context):
+    """Items of 200 bytes as JSON."""
+    for index in range(event["items"]):
+        yield {"index": f"{index:07}", "text": "x" * 171}
+
+
+def echo(event, context):
+    return event
+
+
+def count_in_order(event, context):
+    count = 0
+    for count, member in enumerate(fanfold.members(event), 1):
+        assert int(member["index"]) == count - 1
+    return {"count": count}
+
+
 def program():
-    join = ff.Reducer("join", ff.All(), handler("count_in_order"), to=sink())
-    ff.SprayFanout("fanout", handler("plenty"), handler("echo"), to=join)
+    here = Path(__file__).with_suffix("")
+    join = ff.Reducer("join", ff.All(), f"{here}.count_in_order", to=aws.sqs.Queue("results"))
+    ff.SprayFanout("fanout", f"{here}.plenty", f"{here}.echo", to=join)
 
 
 class Figures:
     def __init__(self):
-        self.invocations, self.peaks = Counter(), Counter()
+        self.invocations, self.calls, self.peaks = Counter(), Counter(), Counter()
         self.most_published = 0
 
 
-class Measured(Invocation):
+class ForgetfulHost(InProcessHost):
+    def completed(self, message):
+        """Keeping each payload for `handled` would count as the function's memory."""
+
+
+class Measured(Sandbox):
     """Runs without interruption, so that what is allocated meanwhile is its own."""
+
+    host_class = ForgetfulHost
 
     def __init__(self, figures, *arguments):
         super().__init__(*arguments)
         self._figures = figures
-        self._published = self._services = 0
 
-    def run(self, event):
+    def log(self, line):
+        pass
+
+    def invoke(self, event, request_id):
         figures, name = self._figures, str(self.function)
+        self._published = self._services = 0
         figures.invocations[name] += 1
         number = figures.invocations[name]
         if name.startswith("fanout") and number > SAMPLE and number % SAMPLE:
-            return super().run(event)
+            return super().invoke(event, request_id)
         packed = pickle.dumps(event)
         tracemalloc.start()
         try:
-            return super().run(pickle.loads(packed))
+            return super().invoke(pickle.loads(packed), request_id)
         finally:
             self._note_peak()
             tracemalloc.stop()
 
-    def call(self, service, operation, **request):
+    def call(self, service, operation, request):
+        self._figures.calls[f"{service}:{operation}"] += 1
         self._published += len(request.get("PublishBatchRequestEntries", ()))
         self._figures.most_published = max(self._figures.most_published, self._published)
         if not tracemalloc.is_tracing():
-            return self.aws.call(self.function, service, operation, **request)
+            return super().call(service, operation, request)
         self._note_peak()
         before = tracemalloc.get_traced_memory()[0]
         packed = self._serve(service, operation, request)
@@ -75,11 +108,13 @@ class Measured(Invocation):
 
     def _serve(self, service, operation, request):
         """Copies both ways, as a network does, so that the two sides share no memory."""
-        copy = pickle.loads(pickle.dumps(request))
         try:
-            return pickle.dumps((self.aws.call(self.function, service, operation, **copy), ""))
+            answer = super().call(service, operation, pickle.loads(pickle.dumps(request)))
         except AwsError as error:
-            return pickle.dumps((None, str(error)))
+            return pickle.dumps((None, error.response["Error"]["Code"]))
+        if "Body" in answer:
+            answer["Body"] = io.BytesIO(answer["Body"].read())
+        return pickle.dumps((answer, ""))
 
     def _note_peak(self):
         peaks, name = self._figures.peaks, str(self.function)
@@ -87,27 +122,28 @@ class Measured(Invocation):
 
 
 def measure(deployment, items):
-    world, figures = World(0, most_turns=100 * items), Figures()
-    aws = Aws(world, deployment, Script(world), consumers=1000, shards=4, full_batches=True)
-    aws.invocation = partial(Measured, figures)
-    aws.send(aws.entry("fanout"), "chain", {"name": "start", "items": items})
-    aws.calls.clear()
-    world.run()
-    assert aws.results() == [{"count": items}] and not aws.dead_letters()
-    calls = {f"  {name}": f"{count / items:.4f}" for name, count in sorted(aws.calls.items())}
+    account, figures = Account(), Figures()
+    account.world.lag, account.pace = 1, Pace(most_consumers=1000, shards=4)
+    account.sandbox_class = partial(Measured, figures)
+    stack = MemoryStack(account, deployment)
+    stack.send("fanout", {"items": items})
+    account.world.settle()
+    assert stack.received("results") == [{"count": items}] and not stack.dead_letters()
+    writes = max(max(table.writes.values()) for table in account.dynamodb.tables.values())
+    calls = {f"  {name}": f"{count / items:.4f}" for name, count in sorted(figures.calls.items())}
     return {
-        "AWS calls per item": f"{aws.calls.total() / items:.3f}",
+        "AWS calls per item": f"{figures.calls.total() / items:.3f}",
         **calls,
         "invocations per item": f"{figures.invocations.total() / items:.3f}",
-        "most items published by one invocation": f"{figures.most_published:,}",
-        "most writes on one partition key": f"{max(aws.dynamodb.writes.values()):,}",
+        "most messages published by one invocation": f"{figures.most_published:,}",
+        "most writes on one partition key": f"{writes:,}",
         **{f"peak MB, {name}": f"{peak / 2**20:.2f}" for name, peak in figures.peaks.items()},
     }
 
 
 def main():
     sizes = [int(size) for size in sys.argv[1:]] or SIZES
-    deployment = Deployment(program)
+    deployment = deployment_of(program)
     measure(deployment, 2_000)  # so that no import counts as a function's memory
     columns = [measure(deployment, size) for size in sizes]
     table = Table("items", *(f"{size:,}" for size in sizes), box=None)

@@ -4,61 +4,62 @@ import argparse
 import multiprocessing
 import sys
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import nullcontext
+from functools import partial
 
-from simulation.sabotage import SABOTAGE, hunt, without
-from simulation.scenarios import SCENARIOS
-from simulation.schedule import play, replay_command, scenario_of
+from simulation.sabotage import hunt, without
+from simulation.scenarios import SABOTAGE, SCENARIOS
+from simulation.schedule import play
 
-_RUNS = 14_000
-_LISTED = 20
+_RUNS = 300
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m simulation", description=__doc__)
-    parser.add_argument("--runs", type=int, help=f"how many schedules (default: {_RUNS:,})")
-    parser.add_argument("--seed", type=int, help="the first seed; alone, print that one schedule")
+    parser.add_argument("scenario", nargs="?", help="its name, or a part of several names")
+    parser.add_argument("--runs", type=int, default=_RUNS, help="schedules for each scenario")
+    parser.add_argument("--seed", type=int, help="print this one schedule of the scenario")
     parser.add_argument("--without", choices=SABOTAGE, help="with --seed: a safeguard to take out")
     given = parser.parse_args()
-    is_replay = given.seed is not None and given.runs is None
-    if given.without and not is_replay:
-        parser.error("--without needs --seed, and no --runs")
-    if given.runs is not None and given.runs < 1:
+    if given.runs < 1:
         parser.error("--runs must be at least 1")
-    if is_replay:
+    if given.seed is not None:
+        if given.scenario not in SCENARIOS:
+            parser.error(f"--seed needs the whole name of a scenario: {'; '.join(SCENARIOS)}")
         with without(given.without) if given.without else nullcontext():
-            return bool(_replay(given.seed).violation)
-    first, began = given.seed or 0, time.monotonic()
-    by_scenario = defaultdict(list)
-    for seed in range(first, first + (given.runs or _RUNS)):
-        by_scenario[scenario_of(seed)].append(seed)
+            return bool(_replay(given.scenario, given.seed).violation)
+    if given.without:
+        parser.error("--without needs --seed")
+    names = [name for name in SCENARIOS if (given.scenario or "") in name]
+    if not names:
+        parser.error(f"no scenario has {given.scenario!r} in its name: {'; '.join(SCENARIOS)}")
+    safeguards = [] if given.scenario else list(SABOTAGE)
+    began = time.monotonic()
     # A scenario to a task, so that each program is deployed once.
-    with multiprocessing.Pool() as pool:
-        outcomes = [each for some in pool.imap(_play_all, by_scenario.values()) for each in some]
-        failed = _report(outcomes, time.monotonic() - began)
-        return failed or not _report_hunts(pool.map(hunt, SABOTAGE, chunksize=1))
+    with multiprocessing.Pool(min(len(names), multiprocessing.cpu_count())) as pool:
+        played = pool.imap(partial(_play_all, runs=given.runs), names)
+        failed = _report([each for some in played for each in some], time.monotonic() - began)
+        return failed or not _report_hunts(safeguards, pool.map(hunt, safeguards, chunksize=1))
 
 
-def _play_all(seeds):
-    return [play(seed) for seed in seeds]
+def _play_all(scenario, runs):
+    return [play(scenario, seed) for seed in range(runs)]
 
 
-def _replay(seed):
+def _replay(scenario, seed):
     trace = []
-    outcome = play(seed, trace)
+    outcome = play(scenario, seed, trace)
     print(*trace, sep="\n")
     return outcome
 
 
 def _report(outcomes, seconds):
     failed = [outcome for outcome in outcomes if outcome.violation]
-    if failed:
-        _replay(failed[0].seed)
-    played = Counter(scenario_of(outcome.seed) for outcome in outcomes)
-    broken = Counter(scenario_of(outcome.seed) for outcome in failed)
+    played = Counter(outcome.scenario for outcome in outcomes)
+    broken = Counter(outcome.scenario for outcome in failed)
     print(f"{'scenario':32}{'schedules':>10}{'violations':>12}")
-    for name in SCENARIOS:
+    for name in played:
         print(f"{name:32}{played[name]:10,}{broken[name]:12,}")
     print(f"\n{'fault':32}{'injected':>10}")
     for kind, count in sorted(sum((outcome.faults for outcome in outcomes), Counter()).items()):
@@ -69,17 +70,16 @@ def _report(outcomes, seconds):
     for site in spared:
         print(f"  not both: {site}")
     print(f"{len(outcomes):,} schedules in {seconds:.0f} s, {len(failed):,} violations.")
-    for outcome in failed[:_LISTED]:
-        print(f"{scenario_of(outcome.seed)}: {outcome.violation}\n  {replay_command(outcome.seed)}")
+    for outcome in {each.scenario: each for each in reversed(failed)}.values():
+        print(f"{outcome.scenario}: {outcome.violation}\n  {outcome.replay_command}")
     return bool(failed)
 
 
-def _report_hunts(hunts):
-    for safeguard, found in zip(SABOTAGE, hunts, strict=True):
-        if found:
-            count, outcome = found
-            print(f"\nWithout {safeguard}, schedule {count} fails: {outcome.violation}")
-            print(f"  {replay_command(outcome.seed)} --without {safeguard}")
+def _report_hunts(safeguards, hunts):
+    for safeguard, outcome in zip(safeguards, hunts, strict=True):
+        if outcome:
+            print(f"\nWithout {safeguard}, seed {outcome.seed} fails: {outcome.violation}")
+            print(f"  {outcome.replay_command} --without {safeguard}")
         else:
             print(f"\nWithout {safeguard}, no schedule fails: the simulation is too weak.")
     return all(hunts)

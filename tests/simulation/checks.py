@@ -1,11 +1,10 @@
 """The promises that hold in every scenario."""
 
 import json
-from collections import defaultdict
 
 from fanfold.contract.storage import HEAD_ROWS
 from fanfold.reducer.groups import CLOSING, OPEN, group_of
-from simulation.world import require
+from simulation.script import require
 
 # Scheduler may be a minute late.
 _GRACE_SECONDS = 120
@@ -16,7 +15,15 @@ def name_of(letter):
     payload = letter.payload if isinstance(letter.payload, dict) else {}
     if payload.get("name") == letter.chain and letter.messages[0].scopes:  # in a branch
         return f"{letter.chain}/{letter.index}"
-    return payload.get("name") or payload.get("id")
+    return payload.get("name") or payload.get("id") or payload.get("key")
+
+
+def chain_of(letter):
+    """A relay that gives up writes Lambda's failure record as it is, with the message inside."""
+    match letter.payload:
+        case {"requestPayload": {"_fanfold": {"chain": chain}}}:
+            return chain
+    return letter.chain
 
 
 def is_unmatched(letter):
@@ -33,7 +40,7 @@ def is_failure(letter):
 
 def reducers(aws):
     """The wiring of each reducer's own function."""
-    wirings = [function.wiring for function in aws.deployment.functions.values()]
+    wirings = [function.wiring for function in aws.functions]
     return [wiring for wiring in wirings if wiring.entry == "join"]
 
 
@@ -85,14 +92,11 @@ def no_group_is_forgotten(aws, letters, all_letters):
 
 def each_letter_is_explained(aws, letters):
     """A message is dead-lettered only after as many failures as it has attempts."""
-    attempts = defaultdict(dict)
-    for component, manifest in aws.deployment.manifests.items():
-        for role, function in manifest["functions"].items():
-            attempts[component][role] = function["retries"] + 1
+    attempts = {str(function): function.wiring.retries + 1 for function in aws.functions}
     for letter in filter(is_failure, letters):
-        own = aws.script.failures[f"{letter.component}.{letter.function}", name_of(letter)]
-        injected = aws.world.harm[letter.component]
+        own = aws.script.failures[letter.where, name_of(letter)]
+        injected = aws.faults.harm[letter.component]
         require(
-            own + injected >= attempts[letter.component][letter.function],
+            own + injected >= attempts[letter.where],
             f"{own} failures and {injected} faults do not explain {letter}",
         )

@@ -1,16 +1,24 @@
-"""One schedule: a seed picks the scenario, the sizes and the faults, and the story is played."""
+"""One schedule: a seed picks the sizes and the faults, and a scenario's story is played."""
 
+import shlex
 import traceback
+import zlib
 from collections import Counter
+from functools import cache
 from typing import NamedTuple
 
 from fanfold.contract.sizes import Sizes
+from fanfold_tools.memory.deployment import deployment_of
+from fanfold_tools.memory.errors import NotModelled
+from fanfold_tools.memory.faults import HARMFUL, HARMLESS
+from fanfold_tools.memory.services.mappings import Pace
 from simulation import checks
-from simulation.app.handlers import Script
 from simulation.aws import Aws
-from simulation.scenarios import SCENARIOS, deployed
-from simulation.world import HARMFUL, HARMLESS, Violation, World, require
+from simulation.scenarios import SCENARIOS
+from simulation.script import Violation, require
 
+# A loop hands over every three turns.
+_CONFIG = {"fanfold:advanced": {"loop_hand_over_events": 27}}
 # Small values, so that a few items cross every boundary.
 _SMALL = {
     "page_items": (1, 2, 3, 4),
@@ -27,59 +35,67 @@ _REDRIVES = 6
 
 
 class Outcome(NamedTuple):
+    scenario: str
     seed: int
     violation: str
     faults: Counter
     sites: set
 
+    @property
+    def replay_command(self):
+        return (
+            f"PYTHONPATH=tests python -m simulation {shlex.quote(self.scenario)} --seed {self.seed}"
+        )
 
-def scenario_of(seed):
-    return list(SCENARIOS)[seed % len(SCENARIOS)]
+
+@cache
+def deployed(scenario):
+    return deployment_of(SCENARIOS[scenario].program, _CONFIG)
 
 
-def play(seed, trace=None):
-    name, world = scenario_of(seed), World(seed, trace)
-    random, deployment = world.random, deployed(name)
-    _choose_faults(world, deployment)
-    script = Script(world, random.choice((0, 0.1, 0.3)), (0, 1, 2, 3, 4, 5, 6, 8, 11))
-    aws = Aws(
-        world,
-        deployment,
-        script,
-        consumers=random.randint(1, 4),
-        shards=random.randint(1, 4),
-        full_batches=random.random() < 0.3,
-    )
+def play(scenario, seed, trace=None):
+    # With the name in it, each scenario meets other faults than its neighbours do.
+    aws = Aws(zlib.crc32(scenario.encode()) + seed)
+    world, random, script = aws.world, aws.world.random, aws.script
+    world.trace = trace
+    script.trouble, script.lengths = random.choice((0, 0.1, 0.3)), (0, 1, 2, 3, 4, 5, 6, 8, 11)
+    aws.pace = Pace(random.randint(1, 4), random.randint(1, 4), random.random() < 0.3)
     sizes = {name: random.choice(small) for name, small in _SMALL.items() if random.random() < 0.6}
-    world.note(f"scenario {name!r}, sizes {sizes}, fault rates {world.rates}")
     aws.sizes, violation = Sizes(**sizes), ""
+    _choose_faults(aws, deployed(scenario))
+    aws.start(deployed(scenario))
+    world.note(f"scenario {scenario!r}, sizes {sizes}, fault rates {aws.faults.rates}")
     try:
-        _tell(SCENARIOS[name].story(aws))
-    except Violation as broken:
+        script.story = SCENARIOS[scenario].story(aws)
+        _tell(script.story)
+    except (Violation, NotModelled, TimeoutError) as broken:
         violation = str(broken)
         if broken.__cause__:
             world.note(*traceback.format_exception(broken.__cause__))
         world.note("VIOLATION", violation)
-    return Outcome(seed, violation, world.faults, aws.sites)
+    finally:
+        world.close()
+    return Outcome(scenario, seed, violation, aws.faults.injected, aws.sites)
 
 
-def _choose_faults(world, deployment):
+def _choose_faults(aws, deployment):
     """Each schedule has only some kinds, since one kind can keep another from showing."""
-    random = world.random
+    world, faults, random = aws.world, aws.faults, aws.world.random
     world.latency = random.choice((0.01, 0.1))
     world.lag = random.choice((0.02, 0.3, 2))
-    world.rates = {kind: random.choice((0, 0.05, 0.25)) for kind in HARMLESS}
-    world.rates |= {kind: random.choice((0, 0, 0.005, 0.03)) for kind in HARMFUL}
-    world.budget = random.choice((0, 1, 2, 4, 10, 40))
-    world.victim = random.choice(list(deployment.functions.values()))
+    faults.rates = {kind: random.choice((0, 0.05, 0.25)) for kind in HARMLESS}
+    faults.rates |= {kind: random.choice((0, 0, 0.005, 0.03)) for kind in HARMFUL}
+    faults.budget = random.choice((0, 1, 2, 4, 10, 40))
+    faults.victim = random.choice(deployment.functions)
+    faults.scheduler_lateness = 60
 
 
 def _tell(story):
     aws, world, random = story.aws, story.world, story.random
 
     def rest(seconds=0):
-        world.run(seconds)
-        world.run(_LONGEST_WINDOW)
+        aws.run(seconds)
+        aws.run(_LONGEST_WINDOW)
         letters = aws.dead_letters()
         world.note("at rest, with", letters or "no dead letters")
         story.letters += letters
@@ -98,7 +114,7 @@ def _tell(story):
     aws.script.is_mended = random.random() < 0.7
     if aws.redrive(lambda letter: random.random() < 0.8):
         rest()
-    aws.script.is_mended, world.budget = True, 0
+    aws.script.is_mended, aws.faults.budget = True, 0
     for _ in range(_REDRIVES):
         if aws.redrive(checks.is_failure):
             rest()
@@ -108,7 +124,3 @@ def _tell(story):
     story.in_the_end(letters)
     # The timers that are left must change nothing that has closed.
     story.in_the_end(rest(_PAST_THE_DEADLINE))
-
-
-def replay_command(seed):
-    return f"PYTHONPATH=tests python -m simulation --seed {seed}"

@@ -44,6 +44,7 @@ class Faults:
         self.victim: Function | None = None  # gets more than its share of them
         self.scheduler_lateness = 0.0  # the most, in seconds
         self.injected: Counter[str] = Counter()  # by kind
+        self.latest = ""  # the kind that was injected last
         self.harm: Counter[str] = Counter()  # by component
 
     def strikes(self, kind: str, function: "Function | None" = None, weight: float = 1) -> bool:
@@ -66,6 +67,7 @@ class Faults:
             self.budget -= 1
             self.harm[harmed] += 1
         self.injected[kind] += 1
+        self.latest = kind
         self.world.note(f"FAULT {kind}", function or "")
         return True
 

@@ -12,12 +12,12 @@ from fanfold.aws.cloud import Cloud
 from fanfold.contract.codec import json_or_text
 from fanfold.contract.durations import Duration, seconds_between
 from fanfold.contract.limits import DAY
-from fanfold_tools.letters import DeadLetter
 from fanfold_tools.memory.account import START, Account
 from fanfold_tools.memory.client import Client
 from fanfold_tools.memory.deployment import Deployment, deployment_of
 from fanfold_tools.mock_engine.engine import DeployError, Resource
 from fanfold_tools.mock_engine.project import Program
+from fanfold_tools.operations import DeadLetter
 from fanfold_tools.testing.stack import Stack
 
 _LONGEST_ADVANCE = 100 * 365 * DAY
@@ -52,8 +52,7 @@ class MemoryStack(Stack):
         if any(_name(each) == _name(deployment) for each in account.deployments):
             raise DeployError(f"{_name(deployment)} is already deployed. Give another stack name.")
         cloud = OperatorCloud(account, self.region)
-        super().__init__(cloud.client, self.run.project, self.run.stack)
-        self.cloud = cloud  # type: ignore[assignment]
+        super().__init__(cloud.client, self.run.project, self.run.stack, cloud)
         self._deployment = deployment
         account.deploy(deployment)
 
@@ -101,7 +100,7 @@ class MemoryStack(Stack):
         """As for any stack, and each has the `traceback` of its handler's last error."""
         letters = super().dead_letters(*arguments, **filters)
         for letter in letters:
-            letter.traceback = self.account.errors.get((letter.where, letter.id), "")  # type: ignore[attr-defined]
+            letter.traceback = self.account.errors.get((letter.where, letter.id), "")
         return letters
 
     def _handled(self, function: Resource) -> list[Any]:

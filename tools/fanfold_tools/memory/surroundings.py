@@ -9,16 +9,18 @@ import sys
 from collections import defaultdict
 from contextlib import ExitStack, chdir
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from fanfold_tools.memory.boto import answered_by
 from fanfold_tools.memory.deployment import Function
 
 if TYPE_CHECKING:
     from fanfold_tools.memory.sandbox import Sandbox
 
-# With these, a handler that a test runs cannot act in the developer's own AWS account.
+# With these, boto3 looks for no credentials of the developer's.
 _NO_ACCOUNT = {
     "AWS_ACCESS_KEY_ID": "testing",
     "AWS_SECRET_ACCESS_KEY": "testing",
@@ -48,6 +50,7 @@ class Surroundings:
             self.leave()
             self._function = function
             self._set_variables(function)
+            self._undo.enter_context(answered_by(partial(sandbox.account.call, function)))
             if function.source:
                 self._undo.enter_context(chdir(function.source.folder))
                 self._lend_modules(self._imports[function], f"{function.source.root}{os.sep}")

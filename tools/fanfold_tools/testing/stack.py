@@ -10,7 +10,7 @@ from fanfold.contract.wiring import VARIABLE, read_wiring
 from fanfold_tools.mock_engine.engine import Resource, Run
 from fanfold_tools.mock_engine.mocks import kind
 from fanfold_tools.mock_engine.project import Program
-from fanfold_tools.operations import Operations
+from fanfold_tools.operations import Lag, Operations
 
 _DESTINATIONS = ("sqs:Queue", "sns:Topic", "cloudwatch:EventBus")
 
@@ -18,6 +18,7 @@ _DESTINATIONS = ("sqs:Queue", "sns:Topic", "cloudwatch:EventBus")
 class Stack(Operations, ABC):
     """One program, deployed for a test. `wait` and `calls` also cover the programs beside it."""
 
+    lag = Lag.NONE
     run: Run
 
     @property

@@ -27,6 +27,7 @@ class EventBridge:
         self.account, self.world = account, account.world
         self._region = ""
         self._arns: dict[str, str] = {}  # of the programs' buses, by name
+        self._deleted: set[str] = set()
         self._rules: dict[str, list[Json]] = defaultdict(list)  # by the bus's name
 
     def deploy(self, deployment: Deployment) -> None:
@@ -44,9 +45,15 @@ class EventBridge:
                 )
 
     def describe_event_bus(self, caller: Caller, Name: str = "default") -> Json:
-        """A bus that no program made is taken to exist."""
+        """A bus that no program made is taken to exist, until it is deleted."""
+        if _name(Name) in self._deleted:
+            raise AwsError("ResourceNotFoundException", f"Event bus {Name} does not exist.")
         arn = f"arn:aws:events:{self._region}:{ACCOUNT}:event-bus/{_name(Name)}"
         return {"Name": _name(Name), "Arn": self._arns.get(_name(Name), arn)}
+
+    def delete_event_bus(self, caller: Caller, Name: str) -> Json:
+        self._deleted.add(_name(Name))
+        return {}
 
     def put_events(self, caller: Caller, Entries: list[Json]) -> Json:
         require(0 < len(Entries) <= BATCH_ENTRIES, "It takes 1 to 10 entries.")
@@ -94,6 +101,8 @@ class EventBridge:
         return event_id
 
     def _route(self, bus: str, event: Json, is_forwarded: bool) -> None:
+        if bus in self._deleted:
+            return
         if bus in self._arns:
             self.account.note_arrival(self._arns[bus], _compact(event["detail"]))
         for rule in self._rules[bus]:

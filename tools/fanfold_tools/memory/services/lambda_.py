@@ -14,7 +14,7 @@ from fanfold.contract.limits import (
     SYNC_BYTES,
 )
 from fanfold_tools.memory.deployment import Deployment, Function, Json
-from fanfold_tools.memory.errors import AwsError, Crash, require
+from fanfold_tools.memory.errors import AwsError, Crash, NotModelled, require
 from fanfold_tools.memory.sandbox import Sandbox
 from fanfold_tools.memory.services.mappings import Mapping, QueueMapping, StreamMapping
 from fanfold_tools.memory.services.sqs import Caller
@@ -84,6 +84,8 @@ class Lambda:
         if InvocationType == "Event":
             self.enqueue(FunctionName, data.decode())
             return {"StatusCode": 202, "Payload": io.BytesIO()}
+        if self.account.surroundings.running:
+            raise NotModelled("A handler cannot wait for another function.")
         run = partial(self.run, self.function(FunctionName), json.loads(data))
         answer, error = run() if caller else self.world.complete(run)
         if error and error["errorType"] == THROTTLED:

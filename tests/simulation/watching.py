@@ -1,0 +1,79 @@
+"""A sandbox that traces each call, aims crashes at rare calls, and suspects every error."""
+
+import json
+import sys
+
+from fanfold.contract.errors import describe
+from fanfold_tools.memory.errors import Crash, Invalid
+from fanfold_tools.memory.sandbox import EXITED, InProcessHost, Sandbox
+from simulation.script import Hang, Violation, require
+
+# A call is named for the first caller outside these.
+_PLUMBING = ("fanfold.aws.", "fanfold.transport.sender", "fanfold.gathered.pages", "fanfold_tools.")
+
+
+class HangingHost(InProcessHost):
+    def run(self, call, seconds):
+        try:
+            return super().run(call, seconds)
+        except Hang:
+            self.sandbox.sleep(seconds)
+            raise TimeoutError("the handler timed out") from None
+
+    def raised(self, message, error):
+        """No traceback is kept, since making one takes longer than the rest of an invocation."""
+
+
+class WatchedSandbox(Sandbox):
+    host_class = HangingHost
+
+    def invoke(self, event, request_id):
+        self.request_id = request_id
+        self.world.note(self, "starts")
+        try:
+            return super().invoke(event, request_id)
+        except Exception as error:
+            if not self.account.is_expected(describe(error).partition(":")[0]):
+                raise Violation(f"unexpected error in {self}: {describe(error)}") from error
+            raise
+
+    def log(self, line):
+        if '"_aws"' in line:
+            for metric in json.loads(line)["_aws"]["CloudWatchMetrics"][0]["Metrics"]:
+                self.account.metrics[metric["Name"]] += 1
+        elif '"error"' in line:
+            self.world.note(self, "logs", line)
+            is_expected = self.account.is_expected(json.loads(line)["error"])
+            require(is_expected, f"unexpected error: {line}")
+
+    def call(self, service, operation, request):
+        site, sites = _site(operation), self.account.sites
+        # A call that is seldom made would otherwise seldom crash.
+        weight = 0.5 if (site, "reached") in sites else 4
+        sites.add((site, "reached"))
+        if self.world.trace is not None:
+            self.world.note(self, site, _brief(request))
+        try:
+            answer = super().call(service, operation, request, weight)
+        except Invalid as error:
+            raise Violation(f"AWS would refuse {site}: {error}") from error
+        except Crash as crash:
+            if str(crash) == EXITED:
+                sites.add((site, self.faults.latest))
+            raise
+        refused = [each for each in answer.get("Failed", ()) if each["SenderFault"]]
+        require(not refused, f"AWS would refuse an entry of {site}: {refused}")
+        return answer
+
+
+def _site(operation):
+    """Which part of the runtime is making the call."""
+    frame = sys._getframe(2)
+    while frame.f_globals["__name__"].startswith(_PLUMBING):
+        frame = frame.f_back
+    return f"{frame.f_globals['__name__']}.{frame.f_code.co_name}:{frame.f_lineno} {operation}"
+
+
+def _brief(request):
+    skipped = ("TableName", "Bucket", "ConsistentRead", "ExpressionAttributeNames", "ReceiptHandle")
+    return " ".join(f"{value!s:.160}" for name, value in request.items() if name not in skipped)

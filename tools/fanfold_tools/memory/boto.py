@@ -1,0 +1,68 @@
+"""Answers a handler's own boto3 calls from memory, so that none reaches a real account.
+
+A call is taken only as it is about to leave for AWS. One that moto or a Stubber answers never
+gets that far, and one with an endpoint of its own is left alone.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from botocore import xform_name
+from botocore.awsrequest import AWSResponse
+from botocore.client import BaseClient
+from botocore.endpoint import Endpoint
+
+from fanfold_tools.memory.client import Call
+from fanfold_tools.memory.errors import AwsError
+
+_AWS_DOMAINS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws")
+_PARAMETERS = "fanfold_parameters"
+
+
+class _AboutToLeave(BaseException):
+    """This is no Exception, so that botocore does not retry it."""
+
+
+@contextmanager
+def answered_by(call: Call) -> Iterator[None]:
+    # botocore's public hooks would miss the clients that were made before this.
+    convert, make, send = (
+        BaseClient._convert_to_request_dict,
+        BaseClient._make_request,
+        Endpoint._send,
+    )
+
+    def keep_parameters(client: Any, **arguments: Any) -> Any:
+        if "api_params" in arguments and arguments.get("context") is not None:
+            arguments["context"][_PARAMETERS] = arguments["api_params"]
+        return convert(client, **arguments)
+
+    def stop_at_the_door(endpoint: Any, request: Any) -> Any:
+        if (urlsplit(request.url).hostname or "").endswith(_AWS_DOMAINS):
+            raise _AboutToLeave
+        return send(endpoint, request)
+
+    def make_request(client: Any, operation: Any, request: Any, context: Any) -> Any:
+        try:
+            return make(client, operation, request, context)
+        except _AboutToLeave:
+            pass
+        service = client.meta.service_model.service_name
+        try:
+            status, answer = 200, call(service, xform_name(operation.name), context[_PARAMETERS])
+        except AwsError as error:
+            status, answer = 400, error.response
+        metadata = {"HTTPStatusCode": status, "HTTPHeaders": {}, "RetryAttempts": 0}
+        return AWSResponse(request["url"], status, {}, None), {
+            "ResponseMetadata": metadata
+        } | answer
+
+    BaseClient._convert_to_request_dict, BaseClient._make_request = keep_parameters, make_request
+    Endpoint._send = stop_at_the_door
+    try:
+        yield
+    finally:
+        BaseClient._convert_to_request_dict, BaseClient._make_request = convert, make
+        Endpoint._send = send
