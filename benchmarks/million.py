@@ -18,7 +18,7 @@ from rich.table import Table
 import fanfold
 import pulumi_fanfold as ff
 from fanfold_tools.memory.account import Account
-from fanfold_tools.memory.deployment import deployment_of
+from fanfold_tools.memory.blueprint import blueprint_of
 from fanfold_tools.memory.errors import AwsError
 from fanfold_tools.memory.sandbox import InProcessHost, Sandbox
 from fanfold_tools.memory.services.mappings import Pace
@@ -121,11 +121,11 @@ class Measured(Sandbox):
         peaks[name] = max(peaks[name], tracemalloc.get_traced_memory()[1] - self._services)
 
 
-def measure(deployment, items):
+def measure(blueprint, items):
     account, figures = Account(), Figures()
     account.world.lag, account.pace = 1, Pace(most_consumers=1000, shards=4)
     account.sandbox_class = partial(Measured, figures)
-    stack = MemoryStack(account, deployment)
+    stack = MemoryStack(account, blueprint)
     stack.send("fanout", {"items": items})
     account.world.settle()
     assert stack.received("results") == [{"count": items}] and not stack.dead_letters()
@@ -143,9 +143,9 @@ def measure(deployment, items):
 
 def main():
     sizes = [int(size) for size in sys.argv[1:]] or SIZES
-    deployment = deployment_of(program)
-    measure(deployment, 2_000)  # so that no import counts as a function's memory
-    columns = [measure(deployment, size) for size in sizes]
+    blueprint = blueprint_of(program)
+    measure(blueprint, 2_000)  # so that no import counts as a function's memory
+    columns = [measure(blueprint, size) for size in sizes]
     table = Table("items", *(f"{size:,}" for size in sizes), box=None)
     for row in columns[-1]:
         table.add_row(row, *(column.get(row, "0") for column in columns))

@@ -28,10 +28,10 @@ class Aws(Account):
         self.sites = set()  # each of the runtime's calls, with "reached" or a kind of crash
         self.expected_errors = set(_EXPECTED_ERRORS)  # a story may add to them
 
-    def start(self, deployment):
+    def start(self, blueprint):
         """Deploy the program. `sizes` and `pace` must be set before."""
-        self.stack = MemoryStack(self, deployment)
-        self.functions = deployment.functions
+        self.stack = MemoryStack(self, blueprint)
+        self.functions = blueprint.functions
 
     def is_expected(self, error):
         # Losing a race to another consumer is no reason to fail.

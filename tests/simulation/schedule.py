@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from fanfold.contract.sizes import Sizes
-from fanfold_tools.memory.deployment import deployment_of
+from fanfold_tools.memory.blueprint import blueprint_of
 from fanfold_tools.memory.errors import NotModelled
 from fanfold_tools.memory.faults import HARMFUL, HARMLESS
 from fanfold_tools.memory.services.mappings import Pace
@@ -50,7 +50,7 @@ class Outcome(NamedTuple):
 
 @cache
 def deployed(scenario):
-    return deployment_of(SCENARIOS[scenario].program, _CONFIG)
+    return blueprint_of(SCENARIOS[scenario].program, _CONFIG)
 
 
 def play(scenario, seed, trace=None):
@@ -78,7 +78,7 @@ def play(scenario, seed, trace=None):
     return Outcome(scenario, seed, violation, aws.faults.injected, aws.sites)
 
 
-def _choose_faults(aws, deployment):
+def _choose_faults(aws, blueprint):
     """Each schedule has only some kinds, since one kind can keep another from showing."""
     world, faults, random = aws.world, aws.faults, aws.world.random
     world.latency = random.choice((0.01, 0.1))
@@ -86,7 +86,7 @@ def _choose_faults(aws, deployment):
     faults.rates = {kind: random.choice((0, 0.05, 0.25)) for kind in HARMLESS}
     faults.rates |= {kind: random.choice((0, 0, 0.005, 0.03)) for kind in HARMFUL}
     faults.budget = random.choice((0, 1, 2, 4, 10, 40))
-    faults.victim = random.choice(deployment.functions)
+    faults.victim = random.choice(blueprint.functions)
     faults.scheduler_lateness = 60
 
 

@@ -12,7 +12,7 @@ import pulumi_fanfold as ff
 
 
 def handler(name):
-    return f"{Path(__file__).parent}/shop/handlers.{name}"
+    return f"{Path(__file__).parent}/sample/handlers.{name}"
 
 
 ECHO, DOUBLE, TOTAL = handler("echo"), handler("double"), handler("total")

@@ -9,7 +9,7 @@ from typing import Any
 
 from fanfold.contract.limits import KB
 from fanfold.contract.sizes import Sizes
-from fanfold_tools.memory.deployment import Deployment, Function, Json
+from fanfold_tools.memory.blueprint import Blueprint, Function, Json
 from fanfold_tools.memory.errors import Abort, AwsError, NotModelled
 from fanfold_tools.memory.faults import Faults
 from fanfold_tools.memory.sandbox import Sandbox
@@ -47,7 +47,7 @@ class Account:
         self.world.on_pause = self.surroundings.leave
         # If set, it gives each function's handler, and none of the user's code is imported.
         self.handlers: Callable[[Function], Callable[..., Any]] | None = None
-        self.deployments: list[Deployment] = []
+        self.blueprints: list[Blueprint] = []
         self.calls: Counter[str] = Counter()
         self.handled: dict[str, list[Any]] = defaultdict(list)  # by function's ARN
         self.arrivals: dict[str, list[str]] = {}  # bodies, by ARN of a queue, topic or bus
@@ -70,11 +70,11 @@ class Account:
             "lambda": self.lambda_,
         }
 
-    def deploy(self, deployment: Deployment) -> None:
-        self.deployments.append(deployment)
-        self.arrivals |= {arn: [] for arn in deployment.destinations}
+    def deploy(self, blueprint: Blueprint) -> None:
+        self.blueprints.append(blueprint)
+        self.arrivals |= {arn: [] for arn in blueprint.destinations}
         for service in self.services.values():
-            service.deploy(deployment)
+            service.deploy(blueprint)
 
     def call(self, caller: Function | None, service: str, operation: str, request: Json) -> Any:
         if operation not in _BILLED_BY_SERVICE:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from fanfold_tools.memory.world import World
 
 if TYPE_CHECKING:
-    from fanfold_tools.memory.deployment import Function
+    from fanfold_tools.memory.blueprint import Function
 
 # These cost no message an attempt, so they never explain a dead letter.
 HARMLESS = (

@@ -12,8 +12,8 @@ from fanfold.entries import start
 from fanfold.execution import importer
 from fanfold.execution.host import Host
 from fanfold.execution.runtime import Runtime
+from fanfold_tools.memory.blueprint import Function, Json
 from fanfold_tools.memory.client import Client
-from fanfold_tools.memory.deployment import Function, Json
 from fanfold_tools.memory.errors import Abort, AwsError, Crash
 from fanfold_tools.memory.world import World
 

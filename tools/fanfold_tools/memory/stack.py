@@ -13,9 +13,9 @@ from fanfold.contract.codec import json_or_text
 from fanfold.contract.durations import Duration, seconds_between
 from fanfold.contract.limits import DAY
 from fanfold_tools.memory.account import START, Account
+from fanfold_tools.memory.blueprint import Blueprint, blueprint_of
 from fanfold_tools.memory.client import Client
-from fanfold_tools.memory.deployment import Deployment, deployment_of
-from fanfold_tools.mock_engine.engine import DeployError, Resource
+from fanfold_tools.mock_engine.deployment import DeployError, Resource
 from fanfold_tools.mock_engine.project import Program
 from fanfold_tools.operations import DeadLetter
 from fanfold_tools.testing.stack import Stack
@@ -47,20 +47,20 @@ class OperatorCloud(Cloud):
 
 
 class MemoryStack(Stack):
-    def __init__(self, account: Account, deployment: Deployment) -> None:
-        self.account, self.run, self.region = account, deployment.run, deployment.region
-        if any(_name(each) == _name(deployment) for each in account.deployments):
-            raise DeployError(f"{_name(deployment)} is already deployed. Give another stack name.")
+    def __init__(self, account: Account, blueprint: Blueprint) -> None:
+        self.account, self.deployment, self.region = account, blueprint.deployment, blueprint.region
+        if any(_name(each) == _name(blueprint) for each in account.blueprints):
+            raise DeployError(f"{_name(blueprint)} is already deployed. Give another stack name.")
         cloud = OperatorCloud(account, self.region)
-        super().__init__(cloud.client, self.run.project, self.run.stack, cloud)
-        self._deployment = deployment
-        account.deploy(deployment)
+        super().__init__(cloud.client, self.deployment.project, self.deployment.stack, cloud)
+        self._blueprint = blueprint
+        account.deploy(blueprint)
 
     def deploy(
         self, program: Program, *, config: Mapping[str, Any] | None = None, stack: str = "dev"
     ) -> Self:
-        deployment = deployment_of(program, config, stack, self.account.deployments)
-        return type(self)(self.account, deployment)
+        blueprint = blueprint_of(program, config, stack, self.account.blueprints)
+        return type(self)(self.account, blueprint)
 
     @property
     def now(self) -> datetime:
@@ -93,7 +93,7 @@ class MemoryStack(Stack):
         return Counter(self.account.calls)
 
     def fire_schedules(self) -> int:
-        schedules = self._deployment.of_kind("scheduler:Schedule")
+        schedules = self._blueprint.of_kind("scheduler:Schedule")
         return sum(self.account.scheduler.fire(each["arn"]) for each in schedules)
 
     def dead_letters(self, *arguments: Any, **filters: Any) -> list[DeadLetter]:
@@ -123,8 +123,8 @@ class MemoryStack(Stack):
             world.most_cpu_seconds = math.inf
 
 
-def _name(deployment: Deployment) -> str:
-    return f"{deployment.run.project}/{deployment.run.stack}"
+def _name(blueprint: Blueprint) -> str:
+    return f"{blueprint.deployment.project}/{blueprint.deployment.stack}"
 
 
 @contextmanager
@@ -153,7 +153,7 @@ def memory_stack(
         account.faults.use_everyday_faults()
     with closing(account.world):
         for each in programs:
-            last = MemoryStack(account, deployment_of(each, config, stack, account.deployments))
+            last = MemoryStack(account, blueprint_of(each, config, stack, account.blueprints))
         try:
             yield last
         except BaseException as error:

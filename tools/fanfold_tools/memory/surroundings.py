@@ -14,8 +14,8 @@ from itertools import islice
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from fanfold_tools.memory.blueprint import Function
 from fanfold_tools.memory.boto import answered_by
-from fanfold_tools.memory.deployment import Function
 
 if TYPE_CHECKING:
     from fanfold_tools.memory.sandbox import Sandbox
@@ -108,7 +108,8 @@ def _restore(variables: dict[str, str | None]) -> None:
 
 def _is_under(module: object, root: str) -> bool:
     # Not getattr, which would wake the modules that a library loads lazily.
-    fields = object.__getattribute__(module, "__dict__") if isinstance(module, ModuleType) else {}
+    is_module = issubclass(type(module), ModuleType)
+    fields = object.__getattribute__(module, "__dict__") if is_module else {}
     file = fields.get("__file__")
     places = [file] if file else getattr(fields.get("__path__"), "_path", fields.get("__path__"))
     # A virtual environment may lie inside the handlers' folder.

@@ -7,8 +7,7 @@ from typing import Any, Self
 
 from fanfold.contract.suggest import suggest
 from fanfold.contract.wiring import VARIABLE, read_wiring
-from fanfold_tools.mock_engine.engine import Resource, Run
-from fanfold_tools.mock_engine.mocks import kind
+from fanfold_tools.mock_engine.deployment import Deployment, Resource, kind
 from fanfold_tools.mock_engine.project import Program
 from fanfold_tools.operations import Lag, Operations
 
@@ -19,16 +18,16 @@ class Stack(Operations, ABC):
     """One program, deployed for a test. `wait` and `calls` also cover the programs beside it."""
 
     lag = Lag.NONE
-    run: Run
+    deployment: Deployment
 
     @property
     def outputs(self) -> dict[str, Any]:
         """What the program exported."""
-        return self.run.exports
+        return self.deployment.exports
 
     @property
     def resources(self) -> list[Resource]:
-        return self.run.resources
+        return self.deployment.resources
 
     @abstractmethod
     def deploy(
@@ -84,8 +83,7 @@ def place_of(resource: Resource) -> str | None:
 
 def is_destination(resource: Resource) -> bool:
     """Whether this is a queue, topic or bus that is no part of a component."""
-    ancestry = resource.urn.split("::")[2]
-    return kind(resource) in _DESTINATIONS and "fanfold:index:" not in ancestry
+    return kind(resource) in _DESTINATIONS and not (resource.is_fanfolds or resource.is_stand_in)
 
 
 def _pick(what: str, name: str, known: Mapping[str, Resource]) -> Resource:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from fanfold.contract.limits import DAY, KB, MB
-from fanfold_tools.memory.deployment import Deployment, Json
+from fanfold_tools.memory.blueprint import Blueprint, Json
 from fanfold_tools.memory.errors import AwsError, require
 from fanfold_tools.memory.services import expressions
 from fanfold_tools.memory.services.expressions import attribute, plain
@@ -74,8 +74,8 @@ class DynamoDB:
         self.account, self.world = account, account.world
         self.tables: dict[str, Table] = {}
 
-    def deploy(self, deployment: Deployment) -> None:
-        for each in deployment.of_kind("dynamodb:Table"):
+    def deploy(self, blueprint: Blueprint) -> None:
+        for each in blueprint.of_kind("dynamodb:Table"):
             if "hashKey" in each:  # a table that is only looked up has no known keys
                 self.tables[each["name"]] = Table(each)
 

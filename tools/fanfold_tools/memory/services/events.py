@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.contract.codec import json_or_text
 from fanfold.contract.limits import BATCH_ENTRIES, MB
-from fanfold_tools.memory.deployment import Deployment, Json
+from fanfold_tools.memory.blueprint import Blueprint, Json
 from fanfold_tools.memory.errors import AwsError, NotModelled, require
 from fanfold_tools.memory.services.patterns import matches
 from fanfold_tools.memory.services.sqs import Caller
@@ -18,8 +18,8 @@ from fanfold_tools.mock_engine import ACCOUNT
 if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account
 
-_BUS = re.compile(r"(arn:aws[\w-]*:events:[a-z0-9-]+:\d{12}:event-bus/)?[\w./-]+", re.ASCII)
-_DETAIL_TYPE_CHARACTERS, _RESOURCE_CHARACTERS = 128, 2048
+_BUS = re.compile(r"(arn:aws[\w-]*:events:[a-z0-9-]+:\d{12}:event-bus/)?[\w.-]+", re.ASCII)
+_LONGEST = {"Source": 256, "DetailType": 128, "Resources": 2048}
 
 
 class EventBridge:
@@ -30,12 +30,12 @@ class EventBridge:
         self._deleted: set[str] = set()
         self._rules: dict[str, list[Json]] = defaultdict(list)  # by the bus's name
 
-    def deploy(self, deployment: Deployment) -> None:
-        self._region = self._region or deployment.region
-        self._arns |= {bus["name"]: bus["arn"] for bus in deployment.of_kind("cloudwatch:EventBus")}
-        for rule in deployment.of_kind("cloudwatch:EventRule"):
+    def deploy(self, blueprint: Blueprint) -> None:
+        self._region = self._region or blueprint.region
+        self._arns |= {bus["name"]: bus["arn"] for bus in blueprint.of_kind("cloudwatch:EventBus")}
+        for rule in blueprint.of_kind("cloudwatch:EventRule"):
             if rule.get("eventPattern") and rule.get("state") != "DISABLED":
-                targets = deployment.of_kind("cloudwatch:EventTarget")
+                targets = blueprint.of_kind("cloudwatch:EventTarget")
                 self._rules[_name(rule.get("eventBusName"))].append(
                     {
                         "arn": rule["arn"],
@@ -59,10 +59,12 @@ class EventBridge:
         require(0 < len(Entries) <= BATCH_ENTRIES, "It takes 1 to 10 entries.")
         require(sum(map(_size, Entries)) < MB, "The total size of the entries is over the limit.")
         for entry in Entries:
-            bus, resources = entry.get("EventBusName", "default"), entry.get("Resources", ())
+            bus = entry.get("EventBusName", "default")
             # A partner's bus has slashes in its name, and only its partner can put events on it.
-            require(_BUS.fullmatch(bus) and "/" not in _name(bus), f"EventBusName is {bus!r}.")
-            require(all(len(each) <= _RESOURCE_CHARACTERS for each in resources), "Long resource.")
+            require(_BUS.fullmatch(bus), f"EventBusName is {bus!r}.")
+            for field, most in _LONGEST.items():
+                texts = entry.get(field, ()) if field == "Resources" else [entry.get(field, "")]
+                require(all(len(text) <= most for text in texts), f"{field} holds {most} at most.")
         results = [self._put(caller, entry) for entry in Entries]
         return {"FailedEntryCount": sum("ErrorCode" in r for r in results), "Entries": results}
 
@@ -70,7 +72,7 @@ class EventBridge:
         self.account.bill("events:PutEvents", _size(entry))
         source, kind = entry.get("Source", ""), entry.get("DetailType", "")
         detail = json_or_text(entry.get("Detail", ""))
-        if not (source and 0 < len(kind) <= _DETAIL_TYPE_CHARACTERS):
+        if not (source and kind):
             return _refusal("InvalidArgument", "Source or DetailType is not valid.")
         if source.startswith("aws."):
             return _refusal("NotAuthorizedForSourceException", "Not authorized for the source.")

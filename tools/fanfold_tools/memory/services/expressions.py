@@ -7,7 +7,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from fanfold_tools.memory.deployment import Json
+from fanfold_tools.memory.blueprint import Json
 from fanfold_tools.memory.errors import Invalid, NotModelled, require
 
 # Each takes the item and the request, which has the names and values that the expression uses.

@@ -13,7 +13,7 @@ from fanfold.contract.limits import (
     LAMBDA_MAX_RETRIES,
     SYNC_BYTES,
 )
-from fanfold_tools.memory.deployment import Deployment, Function, Json
+from fanfold_tools.memory.blueprint import Blueprint, Function, Json
 from fanfold_tools.memory.errors import AwsError, Crash, NotModelled, require
 from fanfold_tools.memory.sandbox import Sandbox
 from fanfold_tools.memory.services.mappings import Mapping, QueueMapping, StreamMapping
@@ -50,12 +50,12 @@ class Lambda:
         self._idle: dict[Function, list[Sandbox]] = defaultdict(list)
         self._throttled: dict[Function, deque[Callable[[], None]]] = defaultdict(deque)
 
-    def deploy(self, deployment: Deployment) -> None:
-        self.functions |= {function.name: function for function in deployment.functions}
-        self._reserved |= {function: function.reserved for function in deployment.functions}
-        for config in deployment.of_kind("lambda:FunctionEventInvokeConfig"):
+    def deploy(self, blueprint: Blueprint) -> None:
+        self.functions |= {function.name: function for function in blueprint.functions}
+        self._reserved |= {function: function.reserved for function in blueprint.functions}
+        for config in blueprint.of_kind("lambda:FunctionEventInvokeConfig"):
             self._invoke_configs[_name(config["functionName"])] = config
-        for outputs in deployment.of_kind("lambda:EventSourceMapping"):
+        for outputs in blueprint.of_kind("lambda:EventSourceMapping"):
             if function := self.functions.get(_name(outputs["functionName"])):
                 is_queue = outputs["eventSourceArn"].split(":")[2] == "sqs"
                 mapping = (QueueMapping if is_queue else StreamMapping)(

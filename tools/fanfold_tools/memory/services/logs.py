@@ -5,7 +5,7 @@ import shlex
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
-from fanfold_tools.memory.deployment import Deployment, Function, Json
+from fanfold_tools.memory.blueprint import Blueprint, Function, Json
 from fanfold_tools.memory.errors import NotModelled
 from fanfold_tools.memory.services.sqs import Caller
 
@@ -18,7 +18,7 @@ class Logs:
         self.world = account.world
         self.lines: dict[str, list[tuple[float, str]]] = defaultdict(list)  # by function's name
 
-    def deploy(self, deployment: Deployment) -> None:
+    def deploy(self, blueprint: Blueprint) -> None:
         """A log group needs no making: it is known by its function's name."""
 
     def write(self, function: Function, line: str) -> None:

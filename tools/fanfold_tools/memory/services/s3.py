@@ -13,7 +13,7 @@ from urllib.parse import quote_plus
 from botocore.response import StreamingBody
 
 from fanfold.contract.limits import DAY
-from fanfold_tools.memory.deployment import Deployment, Json
+from fanfold_tools.memory.blueprint import Blueprint, Json
 from fanfold_tools.memory.errors import AwsError
 from fanfold_tools.memory.services.sqs import Caller
 
@@ -56,21 +56,21 @@ class S3:
         self.account, self.world = account, account.world
         self.buckets: dict[str, _Bucket] = defaultdict(_Bucket)
 
-    def deploy(self, deployment: Deployment) -> None:
-        for each in deployment.of_kind("s3:Bucket", "s3:BucketV2"):
+    def deploy(self, blueprint: Blueprint) -> None:
+        for each in blueprint.of_kind("s3:Bucket", "s3:BucketV2"):
             self.buckets.setdefault(each.get("bucket") or each["id"], _Bucket(notification={}))
-        for each in deployment.of_kind("s3:BucketNotification"):
+        for each in blueprint.of_kind("s3:BucketNotification"):
             self.buckets[each["bucket"]].notification = each
-        for each in deployment.of_kind("s3:BucketVersioning", "s3:BucketVersioningV2"):
+        for each in blueprint.of_kind("s3:BucketVersioning", "s3:BucketVersioningV2"):
             if each["versioningConfiguration"]["status"] == "Enabled":
                 self.buckets[each["bucket"]].versions = {}
-        for each in deployment.of_kind("s3:BucketLifecycleConfiguration"):
+        for each in blueprint.of_kind("s3:BucketLifecycleConfiguration"):
             self.buckets[each["bucket"]].expiries = [
                 (rule.get("filter", rule).get("prefix", ""), rule["expiration"]["days"])
                 for rule in each["rules"]
                 if rule["status"] == "Enabled" and rule.get("expiration", {}).get("days")
             ]
-        for each in deployment.of_kind("s3:BucketObject", "s3:BucketObjectv2"):
+        for each in blueprint.of_kind("s3:BucketObject", "s3:BucketObjectv2"):
             path = getattr(each.get("source"), "path", None)
             data = Path(path).read_bytes() if path else each.get("content", "").encode()
             self.buckets[each["bucket"]].objects[each["key"]] = _Object(data, self.world.now)

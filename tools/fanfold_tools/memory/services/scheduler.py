@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from fanfold.contract.limits import KB
-from fanfold_tools.memory.deployment import Deployment, Json
+from fanfold_tools.memory.blueprint import Blueprint, Json
 from fanfold_tools.memory.errors import AwsError, require
 from fanfold_tools.memory.services.cron import firings
 from fanfold_tools.memory.services.sqs import Caller
@@ -35,8 +35,8 @@ class Scheduler:
         self.account, self.world = account, account.world
         self.schedules: dict[str, _Schedule] = {}  # the enabled ones
 
-    def deploy(self, deployment: Deployment) -> None:
-        for each in deployment.of_kind("scheduler:Schedule"):
+    def deploy(self, blueprint: Blueprint) -> None:
+        for each in blueprint.of_kind("scheduler:Schedule"):
             if each.get("state") != "DISABLED":
                 now, target = self.world.now, each["target"]
                 zone = each.get("scheduleExpressionTimezone", "UTC")

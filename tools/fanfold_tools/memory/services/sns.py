@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.contract.codec import json_or_text
 from fanfold.contract.limits import SNS_BYTES
-from fanfold_tools.memory.deployment import Deployment, Json
+from fanfold_tools.memory.blueprint import Blueprint, Json
 from fanfold_tools.memory.errors import AwsError, require
 from fanfold_tools.memory.services.patterns import matches
 from fanfold_tools.memory.services.sqs import Caller, each_entry, message_size
@@ -30,8 +30,8 @@ class SNS:
         self.account, self.world = account, account.world
         self._subscriptions: dict[str, list[Json]] = defaultdict(list)  # by topic
 
-    def deploy(self, deployment: Deployment) -> None:
-        for each in deployment.of_kind("sns:TopicSubscription"):
+    def deploy(self, blueprint: Blueprint) -> None:
+        for each in blueprint.of_kind("sns:TopicSubscription"):
             policies = {
                 name: json.loads(each.get(name) or "{}")
                 for name in ("filterPolicy", "redrivePolicy")
@@ -78,12 +78,13 @@ class SNS:
         entries = PublishBatchRequestEntries
         size = sum(map(_size, entries))
         require(size <= SNS_BYTES, f"The batch has {size} bytes.", "BatchRequestTooLong")
+        for entry in entries:  # one bad attribute fails the whole request
+            _values(entry)
         self.account.bill("sns:PublishBatch", size)
         return each_entry(self.account, caller, entries, lambda e: self._publish(TopicArn, e))
 
     def _publish(self, topic: str, entry: Json) -> str:
-        attributes = entry.get("MessageAttributes") or {}
-        values = {name: _checked_value(name, value) for name, value in attributes.items()}
+        values = _values(entry)
         require(entry["Message"], "Empty message.", "InvalidParameter")
         is_fifo, message_id = topic.endswith(".fifo"), self.world.token()
         require(not is_fifo or "MessageGroupId" in entry, "It needs a group.", "InvalidParameter")
@@ -148,6 +149,11 @@ class SNS:
 
 def _size(entry: Json) -> int:
     return message_size(entry["Message"], entry.get("MessageAttributes") or {})
+
+
+def _values(entry: Json) -> Json:
+    attributes = entry.get("MessageAttributes") or {}
+    return {name: _checked_value(name, value) for name, value in attributes.items()}
 
 
 def _checked_value(name: str, attribute: Json) -> Any:

@@ -10,7 +10,7 @@ from email.utils import formatdate
 from typing import TYPE_CHECKING, Any
 
 from fanfold.contract.limits import BATCH_ENTRIES, DAY, KB, SQS_BYTES, SQS_MAX_DELAY
-from fanfold_tools.memory.deployment import Deployment, Function, Json
+from fanfold_tools.memory.blueprint import Blueprint, Function, Json
 from fanfold_tools.memory.errors import AwsError, Invalid, require
 from fanfold_tools.memory.world import Kind, Turn
 
@@ -225,11 +225,11 @@ class SQS:
         self._queues: dict[str, Queue] = {}  # by name
         self._counted: dict[Queue, tuple[float, list[int]]] = {}
 
-    def deploy(self, deployment: Deployment) -> None:
-        for outputs in deployment.of_kind("sqs:Queue"):
+    def deploy(self, blueprint: Blueprint) -> None:
+        for outputs in blueprint.of_kind("sqs:Queue"):
             # A program may only look up a queue that an earlier one made.
             self._queues.setdefault(outputs["name"], Queue(self.account, outputs))
-        for policy in deployment.of_kind("sqs:RedrivePolicy"):
+        for policy in blueprint.of_kind("sqs:RedrivePolicy"):
             self.queue(policy["queueUrl"]).redrive = json.loads(policy["redrivePolicy"])
 
     def queue(self, address: str) -> Queue:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fanfold_tools.memory.deployment import Deployment, Json
+from fanfold_tools.memory.blueprint import Blueprint, Json
 from fanfold_tools.memory.errors import AwsError
 from fanfold_tools.memory.services.sqs import Caller
 
@@ -11,8 +11,8 @@ class SSM:
     def __init__(self) -> None:
         self._values: dict[str, str] = {}
 
-    def deploy(self, deployment: Deployment) -> None:
-        for each in deployment.of_kind("ssm:Parameter"):
+    def deploy(self, blueprint: Blueprint) -> None:
+        for each in blueprint.of_kind("ssm:Parameter"):
             self._values[each["name"]] = each.get("value") or each.get("insecureValue", "")
 
     def get_parameter(self, caller: Caller, Name: str, WithDecryption: bool = False) -> Json:

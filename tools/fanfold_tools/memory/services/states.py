@@ -10,7 +10,7 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from fanfold.contract.limits import DAY, KB
-from fanfold_tools.memory.deployment import Deployment, Json
+from fanfold_tools.memory.blueprint import Blueprint, Json
 from fanfold_tools.memory.errors import AwsError, NotModelled, require
 from fanfold_tools.memory.services.lambda_ import THROTTLED
 from fanfold_tools.memory.services.sqs import Caller
@@ -67,8 +67,8 @@ class StepFunctions:
         self.executions: dict[str, Execution] = {}
         self._definitions: dict[str, Json] = {}
 
-    def deploy(self, deployment: Deployment) -> None:
-        for each in deployment.of_kind("sfn:StateMachine"):
+    def deploy(self, blueprint: Blueprint) -> None:
+        for each in blueprint.of_kind("sfn:StateMachine"):
             self._definitions[each["arn"]] = json.loads(each["definition"])
 
     def start_execution(
@@ -163,6 +163,7 @@ class StepFunctions:
         data, retries = execution.data, Counter[int]()
         while True:
             execution.events += 3
+            self.world.sleep(0)  # so that a loop that never ends lets the others run
             context = {
                 "State": {"RetryCount": retries.total()},
                 "Execution": {"Id": execution.arn, "Name": execution.name},
