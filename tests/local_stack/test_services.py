@@ -74,6 +74,7 @@ def program():
         allow(["s3:GetObject", "s3:GetObjectVersion"], objects),
         allow("sns:ListSubscriptionsByTopic", topic.arn),
         allow("dynamodb:UpdateItem", table.arn),
+        allow("events:DescribeEventBus", bus.arn),
     )
     pulumi.export("topic", topic.arn)
     pulumi.export("bus", bus.name)
@@ -212,6 +213,18 @@ def test_lambda_gets_every_attribute_as_text(stack):
         "list": {"Type": "String", "Value": '["é", 1, null]'},
     }
     assert stack.received("topic")[-1] == "hi"
+
+
+def test_a_bus_is_described_by_its_name_or_its_arn(stack):
+    events = stack.client("events")
+    arn = events.describe_event_bus(Name=stack.outputs["bus"])["Arn"]
+    for name in (stack.outputs["bus"], arn):
+        assert error_of(stack, "granted", "events", "describe_event_bus", Name=name) is None
+        assert "AccessDenied" in error_of(
+            stack, "current", "events", "describe_event_bus", Name=name
+        )
+    with pytest.raises(ClientError, match="ResourceNotFoundException"):
+        events.describe_event_bus(Name=f"{arn}-gone")
 
 
 def put(stack, **fields):

@@ -163,15 +163,37 @@ def test_a_stand_in_function_or_host_says_so_and_other_errors_stay_as_they_are(s
 def test_a_look_up_finds_what_an_earlier_stack_made(stack):
     def owner():
         pulumi.export("url", aws.sqs.Queue("results").url)
+        aws.ssm.Parameter("limit", name="/owner/limit", type="String", value="7")
 
     def user():
         results = aws.sqs.Queue.get("results", pulumi.StackReference("owner/dev").get_output("url"))
         ff.BufferedWorker("relay", ECHO, to=results)
+        pulumi.export("limit", aws.ssm.get_parameter(name="/owner/limit").value)
 
-    first = stack.deploy(owner)
-    stack.deploy(user).send("relay", {"n": 2})
+    first, second = stack.deploy(owner), stack.deploy(user)
+    assert (second.outputs["limit"], second.deployment.stand_ins) == ("7", [])
+    second.send("relay", {"n": 2})
     stack.wait()
     assert first.received("results") == [{"n": 2}]
+
+
+def test_a_real_resource_stays_real_when_a_stand_in_names_it_or_shares_its_name():
+    def program():
+        aws.route53.get_zone(name="shop.example")
+        bucket = aws.s3.Bucket("site", bucket="shop.example")
+        logged = aws.s3.BucketLogging("site", bucket=bucket.id, target_bucket="x", target_prefix="")
+        aws.s3.BucketObject("index", bucket=logged.bucket, content="hello")
+
+    labels = [each.label for each in mock_program(program).stand_ins]
+    assert labels == ["route53.get_zone shop.example", "s3.BucketLogging site"]
+
+
+def test_a_boundary_that_the_program_does_not_make_is_left_off_and_listed(stack):
+    boundary = "arn:aws:iam::123456789012:policy/company"
+    deployed = stack.deploy(
+        lambda: ff.BufferedWorker("bounded", ECHO, permissions_boundary=boundary)
+    )
+    assert f"the boundary {boundary}" in stand_ins.notice(deployed.deployment)
 
 
 def test_config_gives_outputs_answers_and_another_stacks_exports():

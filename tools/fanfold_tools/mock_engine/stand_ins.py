@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,13 +18,13 @@ from fanfold_tools.mock_engine.deployment import (
     snake_case,
 )
 from fanfold_tools.mock_engine.emulated import ATTACHED_BY, REROUTING, SOURCES, why_not_emulated
-from fanfold_tools.mock_engine.naming import invent
+from fanfold_tools.mock_engine.naming import NAMING, invent
 from fanfold_tools.mock_engine.placeholders import Placeholders
 from fanfold_tools.mock_engine.pulumi_internals import declared_outputs, sdk_class
 
 CONFIG_KEY = "fanfold-local:outputs"
 
-_IDENTIFYING = ("id", "arn", "url", "name", "bucket", "secretId", "functionName")
+_NAMING_ARGUMENTS = ("id", "arn", "url", "name", "bucket", "secretId", "functionName")
 
 
 class StandIns:
@@ -31,7 +32,7 @@ class StandIns:
 
     def __init__(self, deployment: Deployment, earlier: Sequence[Deployment]) -> None:
         self._made = deployment.stand_ins
-        self._earlier = [each for other in earlier for each in other.stand_ins]
+        self._deployments = [*earlier, deployment]
         self._configured = _configured(deployment)
 
     def why_needed(self, resource: Resource) -> str | None:
@@ -39,9 +40,18 @@ class StandIns:
         if (reason := why_not_emulated(resource)) is not None:
             return reason
         for key, value in _values(resource, ATTACHED_BY.get(kind(resource), "")):
-            for other in [*self._earlier, *self._made]:
-                if value in other.identifiers:
+            for other in (each for one in self._deployments for each in one.stand_ins):
+                if value in other.identifiers and not self._real(value):
                     return f"its {snake_case(key)} is the stand-in {other.label}"
+        return None
+
+    def _real(self, identifier: str, of_kind: str = "") -> Resource | None:
+        """The resource of this name, id or ARN that is no stand-in, if one was made."""
+        for deployment in self._deployments:
+            for each in deployment.resources:
+                fits = not each.is_stand_in and of_kind in ("", kind(each))
+                if fits and identifier in _identifiers(kind(each), each.outputs):
+                    return each
         return None
 
     def for_resource(self, resource: Resource, reason: str) -> dict[str, Any]:
@@ -52,17 +62,20 @@ class StandIns:
         outputs = placeholders.outputs(cls) | invent(resource) | given
         if kind(resource) == "rds:Instance" and "endpoint" not in given:
             outputs["endpoint"] = f"{outputs['address']}:{outputs['port']}"
-        self._add(resource.label, outputs, given, reason)
+        self._add(resource.label, kind(resource), outputs, given, reason)
         return outputs
 
     def for_lookup(self, token: str, arguments: dict[str, Any], region: str) -> dict[str, Any]:
         function, cls = short_token(token), sdk_class(token)
-        names = [arguments[key] for key in _IDENTIFYING if isinstance(arguments.get(key), str)]
+        names = [arguments[key] for key in _NAMING_ARGUMENTS if isinstance(arguments.get(key), str)]
+        of_kind = re.sub(r"^aws:(\w+)/\w+:get", r"\1:", token)
         label = " ".join([function, *names[:1]])
         placeholders = Placeholders(token, names[0] if names else function, region)
         given = self._given(label, function, cls)
+        if names and not given and (real := self._real(names[0], of_kind)):
+            return placeholders.outputs(cls) | real.outputs
         outputs = placeholders.outputs(cls) | arguments | given
-        self._add(label, outputs, given)
+        self._add(label, of_kind, outputs, given)
         return outputs
 
     def for_stack(self, reference: Resource) -> dict[str, Any] | None:
@@ -88,10 +101,15 @@ class StandIns:
         return {known[snake_case(name)]: value for name, value in given.items()}
 
     def _add(
-        self, label: str, outputs: dict[str, Any], given: dict[str, Any], reason: str = ""
+        self,
+        label: str,
+        of_kind: str,
+        outputs: dict[str, Any],
+        given: dict[str, Any],
+        reason: str = "",
     ) -> None:
         # A value from config is meant to lead to something real.
-        names = _identifiers({key: outputs[key] for key in outputs.keys() - given.keys()})
+        names = _identifiers(of_kind, {key: outputs[key] for key in outputs.keys() - given.keys()})
         if (stand_in := StandIn(label, names, reason, bool(given))) not in self._made:
             self._made.append(stand_in)
 
@@ -155,7 +173,7 @@ def _refusals(deployment: Deployment) -> Iterator[str]:
     for resource in deployment.resources:
         for _, value in _values(resource, REROUTING.get(kind(resource), "")):
             for part in ours if resource.is_stand_in else ():
-                if value in _identifiers(part.outputs):
+                if value in _identifiers(kind(part), part.outputs):
                     yield f"{resource.label} is a stand-in, and acts on {part.label}"
 
 
@@ -167,8 +185,12 @@ def _values(resource: Resource, keys: str) -> Iterator[tuple[str, str]]:
                 yield key, each
 
 
-def _identifiers(outputs: Mapping[str, Any]) -> frozenset[str]:
-    values = (outputs.get(key) for key in (*_IDENTIFYING, "streamArn"))
+def _identifiers(of_kind: str, outputs: Mapping[str, Any]) -> frozenset[str]:
+    """What a resource is known by. An output such as `bucket` may instead name another one."""
+    keys = ["id", "arn", "url", "streamArn", "secretId"]
+    if naming := NAMING.get(of_kind):
+        keys.append(naming.key)
+    values = map(outputs.get, keys)
     return frozenset(value for value in values if isinstance(value, str) and value)
 
 

@@ -134,8 +134,10 @@ def _iam_action(service: str, *parts: Any) -> Any:
 
 
 def _iam_resource(service: str, *parts: Any) -> Any:
-    """A schedule's ARN holds its group, which MiniStack leaves out."""
+    """MiniStack takes a described bus for a rule, and leaves the group out of a schedule's ARN."""
     request = Request(service, *parts[:5])
+    if service == "events" and request.operation == "events:DescribeEventBus":
+        return events.bus_arn(request.json.get("Name", "default"))
     if service != "scheduler" or not request.path.startswith("/schedules/"):
         return _extract_resource_arn(service, *parts)
     group = request.json.get("GroupName") or request.query.get("groupName", ["default"])[0]
@@ -199,6 +201,9 @@ def _check(request: Request, size: int) -> None:
         validation.check_attributes(request.form)
     elif request.operation == "events:PutEvents":
         validation.check_events(request.json["Entries"])
+    elif request.operation == "events:DescribeEventBus":
+        name = events.own_bus_name(request.json.get("Name", "default"))
+        request.body = json.dumps({"Name": name}).encode()
     elif request.operation == "lambda:CreateEventSourceMapping":
         polling.check_new(request.json)
         request.body = json.dumps(request.json).encode()

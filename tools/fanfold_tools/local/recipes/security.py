@@ -1,5 +1,7 @@
 """Recipes for roles, policies, keys, secrets and parameters."""
 
+from botocore.exceptions import ClientError
+
 from fanfold_tools.local.creation import Creation, Recipe, one_call
 
 
@@ -7,6 +9,11 @@ def role(c: Creation) -> None:
     keys = """assumeRolePolicyDocument=assumeRolePolicy description path permissionsBoundary
         maxSessionDuration"""
     name = c.name()
+    if boundary := c.left.get("permissionsBoundary"):
+        try:
+            c.call("iam.get_policy", policyArn=boundary)
+        except ClientError:  # a company's boundary is usually made outside the program
+            c.resource.unapplied.append(f"the boundary {c.take('permissionsBoundary')}")
     c.call("iam.create_role", keys, roleName=name, tags=c.tags())
     for arn in c.take("managedPolicyArns", []):
         c.call("iam.attach_role_policy", roleName=name, policyArn=arn)

@@ -30,6 +30,9 @@ def table(c: Creation) -> None:
     indexes = [_index(each) for each in c.take("globalSecondaryIndexes", [])]
     partition_key = {"hashKey": c.left.get("hashKey")}
     local_indexes = [_index(partition_key | each) for each in c.take("localSecondaryIndexes", [])]
+    encryption = dict(c.take("serverSideEncryption", {}))
+    if key := encryption.pop("kmsKeyArn", None):
+        encryption |= {"sseType": "KMS", "kmsMasterKeyId": key}
     stream, name = c.pick("streamEnabled streamViewType"), c.name()
     made = c.call(
         "dynamodb.create_table",
@@ -39,7 +42,7 @@ def table(c: Creation) -> None:
         globalSecondaryIndexes=indexes or None,
         localSecondaryIndexes=local_indexes or None,
         streamSpecification=stream if stream.get("streamEnabled") else None,
-        sseSpecification=c.take("serverSideEncryption"),
+        sseSpecification=encryption or None,
         tags=c.tags(),
         **_keyed(c.left),
     )

@@ -65,10 +65,23 @@ def dispatch(event: Json, view: Any = None) -> None:
         detail = json.loads(event["Detail"])
         detail["object"]["version-id"] = version
         event = event | {"Detail": json.dumps(detail)}
-    place = f"{responses.get_region()}:{responses.get_account_id()}"
-    bus = event.get("EventBusName", "default")
-    journal.note(f"arn:aws:events:{place}:event-bus/{bus}", event["Detail"])
+    journal.note(bus_arn(event.get("EventBusName", "default")), event["Detail"])
     _dispatch_event(event, view)
+
+
+def bus_arn(name_or_arn: str) -> str:
+    if name_or_arn.startswith("arn:"):
+        return name_or_arn
+    place = f"{responses.get_region()}:{responses.get_account_id()}"
+    return f"arn:aws:events:{place}:event-bus/{name_or_arn}"
+
+
+def own_bus_name(name_or_arn: str) -> str:
+    """DescribeEventBus takes an ARN too, but MiniStack knows buses only by name."""
+    name = name_or_arn.rpartition(":event-bus/")[2]
+    if bus_arn(name_or_arn) != bus_arn(name):
+        raise Refused("AccessDeniedException", f"{name_or_arn} is in another account or region.")
+    return name
 
 
 def put_permission(request: Json) -> Any:
