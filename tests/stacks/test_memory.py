@@ -18,7 +18,8 @@ import pytest
 import pulumi_fanfold as ff
 from fanfold_tools import memory_stack
 from fanfold_tools.memory.errors import NotModelled
-from stacks.sample import till
+
+from .sample import till
 
 SAMPLE = Path(__file__).parent / "sample"
 ECHO, TOTAL = f"{SAMPLE}/handlers.echo", f"{SAMPLE}/handlers.total"

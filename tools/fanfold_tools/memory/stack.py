@@ -84,8 +84,9 @@ class MemoryStack(Stack):
         :param wait: Whether to go on until the work that is under way by then has ended.
         """
         seconds = seconds_between("The time to advance", duration, 0, _LONGEST_ADVANCE)
+        world = self.account.world
         with self._at_most(timeout):
-            self.account.world.pass_time(seconds)
+            world.pass_time(math.ceil(world.now + seconds) - world.now)
         if wait:
             self.wait(timeout)
 

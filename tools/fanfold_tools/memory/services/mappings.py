@@ -84,7 +84,8 @@ class QueueMapping(Mapping):
             return
         if not self._consumers:
             self._busy_since = world.now
-        if self._consumers < _FIRST_CONSUMERS + _MORE_EACH_SECOND * (world.now - self._busy_since):
+        more = round(_MORE_EACH_SECOND * (world.now - self._busy_since))
+        if self._consumers < _FIRST_CONSUMERS + more:
             self._consumers += 1
             self._starting += 1
             world.spawn(world.delay(), self._consume)

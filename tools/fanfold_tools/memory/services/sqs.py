@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Caller = Function | None
 _DEDUPLICATION_SECONDS = 300
 _COUNTS_LAG = 60
+_POLL_SECONDS = 0.002
 _LONGEST_VISIBILITY = 12 * 3600
 _INVALID = "InvalidParameterValue"
 # SQS and SNS take only the characters of XML.
@@ -261,6 +262,8 @@ class SQS:
     ) -> Json:
         require(0 < MaxNumberOfMessages <= BATCH_ENTRIES, "It takes 1 to 10 messages.", _INVALID)
         queue = self.queue(QueueUrl)
+        # On a clock that stood still, a reader could not tell what it has sent again from the rest.
+        self.world.now += _POLL_SECONDS
         if WaitTimeSeconds and not queue.available():
             self.world.pass_time(WaitTimeSeconds, timers=False)
         # A poll asks only some of SQS's servers at first, so a short one may miss what is there.
