@@ -9,6 +9,7 @@ from pulumi_fanfold.components.reducer.strategies import All, Count, When, Windo
 from pulumi_fanfold.components.router.component import EventRouter
 from pulumi_fanfold.components.router.routes import Route
 from pulumi_fanfold.components.spray_fanout import SprayFanout
+from pulumi_fanfold.config.batch import Batch
 from pulumi_fanfold.config.handler import Handler
 from pulumi_fanfold.triggers.events import Bucket, Events
 from pulumi_fanfold.triggers.queue import Queue
@@ -19,6 +20,7 @@ from pulumi_fanfold.wiring.targets import Remote
 
 __all__ = [
     "All",
+    "Batch",
     "Bucket",
     "BufferedWorker",
     "ComposablePipeline",

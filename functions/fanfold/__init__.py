@@ -1,7 +1,7 @@
 """What a handler can use. Handlers work without importing any of it."""
 
 from fanfold.api import members, send
-from fanfold.contract.errors import Drop
+from fanfold.contract.steering import Drop, Fail, Fallback, Retry
 from fanfold.execution.current import Current, current
 
-__all__ = ["Current", "Drop", "current", "members", "send"]
+__all__ = ["Current", "Drop", "Fail", "Fallback", "Retry", "current", "members", "send"]

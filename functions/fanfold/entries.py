@@ -9,8 +9,9 @@ from fanfold.execution.runtime import Runtime
 _MODULES = {
     "step": "steps.step",
     "worker": "steps.worker",
-    "intake": "steps.intake",
+    "intake": "steps.worker",
     "relay": "steps.relay",
+    "on_error": "steps.on_error",
     "split": "fanout.split",
     "loop_control": "loop.control",
     "loop_turn": "loop.turn",
@@ -21,12 +22,10 @@ _MODULES = {
 
 def start(runtime: Runtime) -> Callable[[Any, Any], Any]:
     """Do what belongs in Lambda's start-up, and return the function that takes each invocation."""
-    entry = import_module(f"fanfold.{_MODULES[runtime.wiring.entry]}")
-    if runtime.wiring.entry == "step":
-        _ = runtime.handler
+    serve = import_module(f"fanfold.{_MODULES[runtime.wiring.entry]}").start(runtime)
 
     def handle(event: Any, context: Any) -> Any:
         runtime.context = context
-        return entry.handle(runtime, event)
+        return serve(event)
 
     return handle

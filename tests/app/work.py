@@ -83,7 +83,7 @@ def comparator(event, context):
         route[:] = event["route"]
     if event.get("forever"):
         route.insert(0, "comparator")
-        return None
+        return event
     return _step("comparator")(event, context)
 
 
@@ -124,7 +124,7 @@ def obey(event, context):
         return Price(decimal.Decimal("19.99"), datetime.date(2030, 1, 31))
     if order == "grow":
         return "x" * event["size"]
-    return None
+    return event
 
 
 def double_but_137(event, context):

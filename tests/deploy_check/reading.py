@@ -34,7 +34,8 @@ def within(run, component):
 
 
 def wiring(function):
-    return json.loads(function.inputs["environment"]["variables"][VARIABLE])
+    given = json.loads(function.inputs["environment"]["variables"][VARIABLE])
+    return {"to": [], "peers": {}, "options": {}, **given}
 
 
 def listed(value):

@@ -82,7 +82,7 @@ def test_a_run_that_fails_at_item_7_resumes_there(stack, name, attempts):
     assert take(stack, "out") == []
     notes = take(stack, "notes")
     assert [n["note"] for n in notes if "note" in n] == [1, 2, 3, 4, 5, 6] + [7] * attempts
-    report = {"error": "KeyError", "cause": "'no such thing'", "input": items[6]}
+    report = {"error": "KeyError", "cause": "'no such thing'", "input": items[6], "step": "worker"}
     assert [n["report"] for n in notes if "report" in n] == ([report] if name == "list" else [])
     [letter] = stack.dead_letters(name)
     assert (letter.function, letter.payload) == ("worker", items[6])

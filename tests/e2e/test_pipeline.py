@@ -117,7 +117,7 @@ def test_more_than_two_retries_are_replayed_and_then_dead_lettered(stack):
     [
         ("obey", "obey", {"do": "return a set"}, "JSON cannot hold"),
         ("obey", "obey", {"do": "hang"}, "timed out"),
-        ("obey", "obey", {"do": "crash"}, "Runtime"),
+        ("obey", "obey", {"do": "crash"}, "status 3"),
         ("broken", "only", "text", "a_module_that_is_not_there"),
         ("no-list", "load", {"a": 1}, "must be a list or a generator of items, but it is None"),
         ("slow-load", "load", {"seconds": 20}, "timed out after 1 seconds"),

@@ -107,7 +107,8 @@ def test_send_from_any_code_uses_the_id_that_it_is_given(cloud, queue, monkeypat
     monkeypatch.setattr("fanfold.api._outside_lambda", cloud)
     ref = json.dumps({"fanfold": 1, "entry": queue._asdict()})
     chain = fanfold.send(ref, {"a": 1}, id="order-1")
-    assert [decode(body, "") for body in received(queue)] == [Message(chain, "order-1", {"a": 1})]
+    [message] = [decode(body, "") for body in received(queue)]
+    assert message._replace(given_id=None) == Message(chain, "order-1", {"a": 1})
     with pytest.raises(ValueError, match="not a component's ref"):
         fanfold.send("orders", {})
 
@@ -157,7 +158,7 @@ def test_a_reduced_event_passed_on_takes_its_large_members_along(cloud, table, q
 
     Sender(cloud, "join", "ours").send([queue], messages({"wrapped": event}))
     [body] = received(queue)
-    assert list(reduced.members(body["wrapped"], lambda _: Bucket(cloud, "theirs"))) == payloads
+    assert list(reduced.members(body["wrapped"], cloud, "theirs")) == payloads
 
 
 def test_rows_and_pages_of_format_1_open_whole(cloud):

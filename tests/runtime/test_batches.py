@@ -9,13 +9,19 @@ import pytest
 from moto import mock_aws
 
 from fanfold.aws.cloud import Cloud
-from fanfold.contract.message import Message, decode
+from fanfold.contract.message import decode, encode
 from fanfold.contract.wiring import Target, Wiring
+from fanfold.execution.host import Host
 from fanfold.execution.runtime import Runtime
-from fanfold.lists import loading
-from fanfold.transport.sqs_batch import Batch
+from fanfold.fanout import split
+from fanfold.steps import worker
 
-OPTIONS = {"max_receives": 8, "max_age": 3600}
+
+class Inline(Host):
+    isolates = False
+
+    def load(self, source):
+        return self.handler
 
 
 @pytest.fixture
@@ -31,10 +37,8 @@ def runtime():
             )
             for name in ("queue", "dlq")
         }
-        wiring = Wiring(
-            "worker", "c", "worker", "ours", ("app", "m", "f"), (), peers, 1, 1, 0, OPTIONS
-        )
-        runtime = Runtime(wiring, Cloud())
+        wiring = Wiring("worker", "c", "worker", "ours", ("app", "m", "f"), (), peers, 1, 1)
+        runtime = Runtime(wiring._replace(max_receives=8, max_age=3600), Cloud(), Inline())
         runtime.context = SimpleNamespace(get_remaining_time_in_millis=lambda: 900_000)
         yield runtime
 
@@ -54,7 +58,8 @@ def record(runtime, name, receives=1, age=0):
 
 
 def consume(runtime, handle, *records):
-    answer = Batch(runtime, handle, ()).consume({"Records": records})
+    runtime.host.handler = handle
+    answer = worker.start(runtime)({"Records": records})
     return [failure["itemIdentifier"] for failure in answer["batchItemFailures"]]
 
 
@@ -68,8 +73,8 @@ def queued(runtime, name):
 def test_items_with_no_time_left_go_back_with_their_ids_and_all_their_deliveries(runtime):
     handled = []
 
-    def use_up_the_time(message):
-        handled.append(message.payload)
+    def use_up_the_time(payload):
+        handled.append(payload)
         runtime.context.get_remaining_time_in_millis = lambda: 2000
 
     assert consume(runtime, use_up_the_time, *(record(runtime, name) for name in "abc")) == []
@@ -78,20 +83,21 @@ def test_items_with_no_time_left_go_back_with_their_ids_and_all_their_deliveries
 
 
 def test_a_function_that_only_hands_on_takes_its_whole_batch_however_short_its_timeout(runtime):
-    runtime.wiring = runtime.wiring._replace(timeout=0)
+    to = (runtime.peers["dlq"],)
+    runtime.wiring = runtime.wiring._replace(timeout=0, handler=(), to=to)
     runtime.context.get_remaining_time_in_millis = lambda: 5000
-    handled = []
-    assert consume(runtime, handled.append, *(record(runtime, name) for name in "abc")) == []
-    assert [message.payload for message in handled] == ["a", "b", "c"]
+    assert consume(runtime, None, *(record(runtime, name) for name in "abc")) == []
+    assert [message.payload for message in queued(runtime, "dlq")] == ["a", "b", "c"]
 
 
 def test_deliveries_lost_to_throttles_are_not_attempts(runtime):
     def fail(message):
         raise KeyError("x")
 
-    assert consume(runtime, fail, record(runtime, "a", receives=4)) == ["a"]
+    assert consume(runtime, fail, record(runtime, "a", receives=4)) == []
     assert queued(runtime, "dlq") == []
-    assert consume(runtime, fail, record(runtime, "a", receives=5)) == []
+    [again] = queued(runtime, "queue")
+    assert consume(runtime, fail, {**record(runtime, "b", 5), "body": encode(again, '"a"')}) == []
     assert [letter.failure["error"] for letter in queued(runtime, "dlq")] == ["KeyError: 'x'"]
 
 
@@ -103,13 +109,13 @@ def test_an_old_or_exhausted_message_is_dead_lettered_with_the_cause(runtime, hi
     consume(runtime, handled.append, record(runtime, "a", **history), record(runtime, "b"))
 
     [letter] = queued(runtime, "dlq")
-    assert (letter.payload, [message.payload for message in handled]) == ("a", ["b"])
+    assert (letter.payload, handled) == ("a", ["b"])
     assert cause in letter.failure["error"]
 
 
 def test_a_message_stays_in_its_queue_if_its_dead_letter_cannot_be_written(runtime):
     boto3.client("sqs").delete_queue(QueueUrl=runtime.peers["dlq"].url)
-    assert consume(runtime, print, record(runtime, "a", age=4000)) == ["a"]
+    assert consume(runtime, lambda payload: None, record(runtime, "a", age=4000)) == ["a"]
 
 
 def test_a_generator_that_stalls_times_out_as_load(runtime):
@@ -117,6 +123,8 @@ def test_a_generator_that_stalls_times_out_as_load(runtime):
         yield 1
         time.sleep(30)
 
-    runtime.handler = stall
-    with pytest.raises(TimeoutError, match="`load` timed out"):
-        loading.saved_list(runtime, Message("chain", "id"), "group")
+    runtime.host.handler, runtime.context.aws_request_id = stall, "request"
+    runtime.wiring = runtime.wiring._replace(retries=0)
+    split.start(runtime)({})
+    [letter] = queued(runtime, "dlq")
+    assert letter.failure["error"] == "TimeoutError: the handler timed out after 1 seconds"

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from fanfold.aws.table import read_row
+from fanfold.contract.configs import StepConfig
 from fanfold.transport.envelopes import from_invocation, from_record, unwrap
 from support import SHARED_DATA
 
@@ -59,7 +60,7 @@ def test_events_unwrap(name, expected):
 
 
 def test_a_topics_own_invocation_unwraps_with_its_attributes_and_id():
-    message = from_invocation(sample("snsEvent"), "request", {"subscribed": True})
+    message = from_invocation(sample("snsEvent"), "request", StepConfig(subscribed=True))
     assert (message.payload, message.attributes["Test"]) == ("Hello from SNS!", "TestString")
     assert message.id == "95df01b4-ee98-5cb9-9903-4c221d41eb5e"
 

@@ -8,6 +8,7 @@ from fanfold.contract import manifest
 from fanfold.contract.limits import FORMAT
 from fanfold.contract.names import child_name
 from fanfold.contract.storage import DATA
+from pulumi_fanfold.config.handler import HandlerLike, as_handler
 from pulumi_fanfold.config.inheritance import ComponentSettings
 from pulumi_fanfold.config.settings import SettingKeywords, read_settings
 from pulumi_fanfold.program import Program
@@ -17,6 +18,7 @@ from pulumi_fanfold.resources.children import Children
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.dashboard import add_to_dashboard
 from pulumi_fanfold.resources.discovery import publish_manifest
+from pulumi_fanfold.resources.function import FunctionSpec, create_function, time_for_calls
 from pulumi_fanfold.triggers.base import Triggers, as_triggers
 from pulumi_fanfold.triggers.intake import Entrance, Intake
 from pulumi_fanfold.wiring import grants
@@ -34,6 +36,9 @@ class Component(pulumi.ComponentResource, Receiver):
     :param to: Where results go: a component, a queue, topic, bus or function, or a list of them.
         By default they go nowhere.
     :param triggers: What starts the component, besides other components and `fanfold.send`.
+    :param on_error: Gets `{"error", "cause", "input", "step"}` after a handler's last attempt.
+        It may return `fanfold.Fallback(value)` or raise `fanfold.Drop`. Otherwise, as by default,
+        the message is dead-lettered.
     :param settings: Such as `retries` or `memory`. docs/settings.md lists them.
     """
 
@@ -52,10 +57,11 @@ class Component(pulumi.ComponentResource, Receiver):
         triggers: Triggers,
         opts: pulumi.ResourceOptions | None,
         settings: SettingKeywords,
+        on_error: HandlerLike | None = None,
         keep: int = KEEP_SECONDS,
     ) -> None:
         """`kind` is part of the URN. `keep` is how many seconds the bucket keeps its data."""
-        self._triggers = as_triggers(name, triggers)
+        self._triggers, on_error = as_triggers(name, triggers), as_handler(on_error)
         keywords, targets = read_settings(settings, f"{name}: "), as_targets(name, to)
         program = Program.current()
         program.add_component(name)
@@ -69,6 +75,12 @@ class Component(pulumi.ComponentResource, Receiver):
         expire_data(context, keep)
 
         async_functions = AsyncFunctions(context)
+        if on_error:
+            own = inherited.for_helper("on_error", on_error)
+            this = {"self": context.function_target("on_error")}
+            spec = FunctionSpec("on_error", "on_error", own, on_error, peers=this, recursive=True)
+            self._declare_on_error(context, async_functions, spec)
+            context.on_error = own
         entrance = self._declare(context, async_functions)
         async_functions.finish()
         self._attach_triggers(entrance)
@@ -84,6 +96,13 @@ class Component(pulumi.ComponentResource, Receiver):
     def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:
         """Declare the component's own resources and links, and say how messages get in."""
         raise NotImplementedError
+
+    def _declare_on_error(
+        self, context: Context, async_functions: AsyncFunctions, spec: FunctionSpec
+    ) -> None:
+        """It needs no DLQ, because the function that calls it keeps the message."""
+        timeout = time_for_calls(context, spec.settings)
+        create_function(context, spec, timeout=timeout, reserved=spec.settings["concurrency"])
 
     def grant_send(self, role: "aws.iam.Role") -> "aws.iam.RolePolicy":
         """Let a role of your own start this component with `fanfold.send`."""

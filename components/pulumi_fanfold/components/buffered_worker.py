@@ -6,7 +6,9 @@ from typing import Unpack
 import pulumi
 import pulumi_aws as aws
 
+from fanfold.contract.configs import WorkerConfig
 from pulumi_fanfold.components.base import Component
+from pulumi_fanfold.config.batch import Batch
 from pulumi_fanfold.config.handler import HandlerLike, as_handler
 from pulumi_fanfold.config.settings import SettingKeywords
 from pulumi_fanfold.resources.async_functions import AsyncFunctions
@@ -47,6 +49,7 @@ class BufferedWorker(Component):
         *,
         to: To = None,
         triggers: Triggers = (),
+        on_error: HandlerLike | None = None,
         opts: pulumi.ResourceOptions | None = None,
         **settings: Unpack[SettingKeywords],
     ) -> None:
@@ -58,23 +61,37 @@ class BufferedWorker(Component):
         self._worker = as_handler(worker)
         self._fifo, self._group_by, self._dedupe_by = bool(fifo), group_by, dedupe_by
         super().__init__(
-            "BufferedWorker", name, to=to, triggers=triggers, opts=opts, settings=settings
+            "BufferedWorker",
+            name,
+            to=to,
+            triggers=triggers,
+            opts=opts,
+            settings=settings,
+            on_error=on_error,
         )
 
     def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:
         settings = context.settings.for_handler("worker", self._worker, retries=QUEUE_RETRIES)
-        consumer = QueueConsumer(context, "worker", settings, fifo=self._fifo)
+        consumer = QueueConsumer(
+            context,
+            "worker",
+            settings,
+            fifo=self._fifo,
+            dedupes_across_groups=bool(self._dedupe_by),
+        )
         self.queue = consumer.queue
         target = replace(consumer.target, joins=context.joins).having(
             group_by=self._group_by, dedupe_by=self._dedupe_by, serial=settings["concurrency"] == 1
         )
         # A FIFO queue needs a group for each message, which only our own sender works out. So
         # triggers reach it through an added queue, and not directly.
-        options, allowed = fanout_access([] if self._fifo else self._triggers)
+        fanouts, allowed = fanout_access([] if self._fifo else self._triggers)
+        is_batch = isinstance(self._worker, Batch) and not self._fifo
+        config = WorkerConfig(fanouts, batch=settings["batch_size"] if is_batch else 0)
         peers = {"queue": target}
         consumer.consume(
             FunctionSpec(
-                "worker", "worker", settings, self._worker, context.to, peers, options, allowed
+                "worker", "worker", settings, self._worker, context.to, peers, config, allowed
             )
         )
         context.manifest.link_exits("worker")

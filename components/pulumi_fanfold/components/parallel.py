@@ -5,6 +5,7 @@ from typing import Unpack
 
 import pulumi
 
+from fanfold.contract.configs import SplitConfig
 from fanfold.contract.names import RESERVED
 from pulumi_fanfold.components.base import Component
 from pulumi_fanfold.components.checks import check_names
@@ -42,28 +43,39 @@ class Parallel(Component):
         *,
         to: To = None,
         triggers: Triggers = (),
+        on_error: HandlerLike | None = None,
         opts: pulumi.ResourceOptions | None = None,
         **settings: Unpack[SettingKeywords],
     ) -> None:
         check_names(name, "branches", branches)
         self._branches = {branch: as_handler(handler) for branch, handler in branches.items()}
-        super().__init__("Parallel", name, to=to, triggers=triggers, opts=opts, settings=settings)
+        super().__init__(
+            "Parallel",
+            name,
+            to=to,
+            triggers=triggers,
+            opts=opts,
+            settings=settings,
+            on_error=on_error,
+        )
 
     def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:
-        split = FunctionSpec(
-            _SPLIT,
-            "split",
-            context.settings.for_helper(_SPLIT, None),
-            to=context.to,
-            peers={"self": context.function_target(_SPLIT)},
-            options={"branches": list(self._branches)},
-            grants=[context.function_target(branch).grant for branch in self._branches],
-        )
-        target = async_functions.add(split, when_known(outer_joins, context.joins))
+        async_functions.dead_letter_queue(_SPLIT)
         for branch, handler in self._branches.items():
             settings = context.settings.for_handler(branch, handler)
             spec = FunctionSpec(branch, "step", settings, handler, context.to)
             async_functions.add(spec, context.joins)
             context.manifest.link(_SPLIT, branch)
             context.manifest.link_exits(branch)
+        split = FunctionSpec(
+            _SPLIT,
+            "split",
+            context.settings.for_helper(_SPLIT, None),
+            to=context.to,
+            peers={"self": context.function_target(_SPLIT)},
+            config=SplitConfig(branches=list(self._branches)),
+            grants=[context.function_target(branch).grant for branch in self._branches],
+            routes_to=list(self._branches),
+        )
+        target = async_functions.add(split, when_known(outer_joins, context.joins))
         return Entrance(target, _SPLIT)

@@ -6,6 +6,7 @@ from typing import Unpack
 
 import pulumi
 
+from fanfold.contract.configs import StepConfig
 from pulumi_fanfold.components.base import Component
 from pulumi_fanfold.components.checks import check_names
 from pulumi_fanfold.config.handler import HandlerLike, as_handler
@@ -40,20 +41,31 @@ class ComposablePipeline(Component):
         *,
         to: To = None,
         triggers: Triggers = (),
+        on_error: HandlerLike | None = None,
         opts: pulumi.ResourceOptions | None = None,
         **settings: Unpack[SettingKeywords],
     ) -> None:
         check_names(name, "steps", steps)
         self._steps = {step: as_handler(handler) for step, handler in steps.items()}
         super().__init__(
-            "ComposablePipeline", name, to=to, triggers=triggers, opts=opts, settings=settings
+            "ComposablePipeline",
+            name,
+            to=to,
+            triggers=triggers,
+            opts=opts,
+            settings=settings,
+            on_error=on_error,
         )
 
     def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:
         route = context.manifest.steps = list(self._steps)
         any_step = allow("lambda:InvokeFunction", [context.function_target(s).arn for s in route])
+        async_functions.dead_letter_queue(route[0])
         targets = {}
-        for step, handler in self._steps.items():
+        # The first step gives a message its route, so it comes last: an added step then exists,
+        # and the others know of it, before any message is routed there.
+        for step in [*route[1:], route[0]]:
+            handler = self._steps[step]
             spec = FunctionSpec(
                 step,
                 "step",
@@ -61,9 +73,9 @@ class ComposablePipeline(Component):
                 handler,
                 to=context.to,
                 peers={"self": context.function_target(step)},
-                options={"steps": route},
+                config=StepConfig(steps=route),
                 grants=[any_step],
-                recursive=True,
+                routes_to=route[1:] if step == route[0] else (),
             )
             targets[step] = async_functions.add(spec, context.joins)
         for step, following in pairwise(route):

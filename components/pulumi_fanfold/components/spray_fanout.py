@@ -8,21 +8,25 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Input
 
+from fanfold.contract.configs import SplitConfig, StepConfig, WorkerConfig
+from fanfold.contract.limits import PAGE_ITEMS
 from pulumi_fanfold.components.base import Component
+from pulumi_fanfold.config.batch import Batch
 from pulumi_fanfold.config.handler import Handler, HandlerLike, as_handler
 from pulumi_fanfold.config.settings import SettingKeywords
 from pulumi_fanfold.resources.async_functions import AsyncFunctions
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.function import PUBLISH_SECONDS, FunctionSpec
-from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer
+from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer, concurrency_of
 from pulumi_fanfold.resources.queue_policy import admit
 from pulumi_fanfold.triggers.base import Triggers
 from pulumi_fanfold.triggers.intake import Entrance
 from pulumi_fanfold.triggers.topic import mark_as_fanout
+from pulumi_fanfold.wiring.grants import allow
 from pulumi_fanfold.wiring.joins import outer_joins
 from pulumi_fanfold.wiring.outputs import json_text, when_known
 from pulumi_fanfold.wiring.patterns import check_jmespath
-from pulumi_fanfold.wiring.targets import To, own_target
+from pulumi_fanfold.wiring.targets import Target, To, own_target
 
 _MAX_ATTRIBUTES = 10
 
@@ -54,6 +58,7 @@ class SprayFanout(Component):
         *,
         to: To = None,
         triggers: Triggers = (),
+        on_error: HandlerLike | None = None,
         opts: pulumi.ResourceOptions | None = None,
         **settings: Unpack[SettingKeywords],
     ) -> None:
@@ -61,43 +66,64 @@ class SprayFanout(Component):
         self._buffer, self._attributes = buffer, dict(attributes or {})
         _check_attributes(name, self._attributes)
         super().__init__(
-            "SprayFanout", name, to=to, triggers=triggers, opts=opts, settings=settings
+            "SprayFanout",
+            name,
+            to=to,
+            triggers=triggers,
+            opts=opts,
+            settings=settings,
+            on_error=on_error,
         )
 
     def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:
         self.topic = context.add(aws.sns.Topic, "topic", tags=context.tags())
         mark_as_fanout(self.topic, context.bucket)
-        topic = own_target(context.name, "topic", self.topic.arn, context.bucket)
-        settings = context.settings.for_helper("load", self._load)
+        peers = {
+            "self": context.function_target("load"),
+            "topic": own_target(context.name, "topic", self.topic.arn, context.bucket),
+        }
+        async_functions.dead_letter_queue("load")
+        pack_size = 1
+        if self._buffer:
+            peers["packs"], pack_size = self._subscribe_queue(context, self._worker)
+        else:
+            self._subscribe_function(context, async_functions, self._worker)
         load = FunctionSpec(
             "load",
             "split",
-            settings,
+            context.settings.for_helper("load", self._load),
             self._load,
             to=context.to,
-            peers={"self": context.function_target("load"), "topic": topic},
-            options={"attributes": self._attributes},
-            recursive=True,
+            peers=peers,
+            config=SplitConfig(attributes=self._attributes, pack_size=pack_size),
+            grants=[allow("sns:ListSubscriptionsByTopic", self.topic.arn)],
         )
         joins = when_known(outer_joins, context.joins)
-        target = async_functions.add(load, joins, timeout=settings["timeout"] + PUBLISH_SECONDS)
-        if self._buffer:
-            self._subscribe_queue(context, self._worker)
-        else:
-            self._subscribe_function(context, async_functions, self._worker)
+        target = async_functions.add(load, joins, extra_seconds=PUBLISH_SECONDS)
         context.manifest.link("load", "worker", "items")
         context.manifest.link_exits("worker")
         return Entrance(target, "load")
 
-    def _subscribe_queue(self, context: Context, worker: Handler | None) -> None:
+    def _subscribe_queue(self, context: Context, worker: Handler | None) -> tuple[Target, int]:
+        """Return the queue for packs of items, and the most that a pack may hold."""
         settings = context.settings.for_handler("worker", worker, retries=QUEUE_RETRIES)
         consumer = QueueConsumer(context, "worker", settings, timeout=None if worker else 300)
+        packs = consumer.add_packs_queue()
         spec = FunctionSpec(
-            "worker", "worker", settings, worker, context.to, item_timeout=None if worker else 0
+            "worker",
+            "worker",
+            settings,
+            worker,
+            context.to,
+            config=WorkerConfig(batch=settings["batch_size"] if isinstance(worker, Batch) else 0),
+            item_timeout=None if worker else 0,
         )
         consumer.consume(spec)
         policies = consumer.admit([("sns", self.topic.arn)])
         self._subscribe(context, "sqs", consumer.queue.arn, policies, raw_message_delivery=True)
+        # Lambda limits each queue's concurrency apart, so a limited worker keeps to one queue.
+        can_pack = not (self._attributes or concurrency_of(settings))
+        return packs, min(settings["batch_size"], PAGE_ITEMS) if can_pack else 1
 
     def _subscribe_function(
         self, context: Context, async_functions: AsyncFunctions, worker: Handler | None
@@ -109,7 +135,7 @@ class SprayFanout(Component):
             settings,
             worker,
             context.to,
-            options={"subscribed": True},
+            config=StepConfig(subscribed=True),
             described_as={"invoked_with": "notification"},
         )
         async_functions.add(spec, context.joins)

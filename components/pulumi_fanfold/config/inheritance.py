@@ -50,7 +50,7 @@ class ComponentSettings:
     def for_helper(self, key: str, handler: Handler | None) -> Settings:
         """For a function beside the worker, such as `load`, which may have no handler."""
         if handler:
-            return self.for_handler(key, handler, not_inherited=["concurrency"])
+            return self.for_handler(key, handler, not_inherited=["concurrency", "rate"])
         return self.for_plumbing(key, timeout=300, retries=self.own["retries"])
 
 

@@ -28,12 +28,14 @@ from pydantic import (
     create_model,
 )
 
-from fanfold.contract.durations import Duration, to_seconds
-from fanfold.contract.limits import DAY, LAMBDA_MAX_TIMEOUT, SQS_RETENTION
+from fanfold.contract.durations import UNITS, Duration, to_seconds
+from fanfold.contract.limits import DAY, LAMBDA_MAX_TIMEOUT, SQS_MAX_DELAY, SQS_RETENTION
 from pulumi_fanfold.config.validation import Model, Whole, validated
 
 _RETENTION_DAYS = (1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192,
                    2557, 2922, 3288, 3653)  # fmt: skip
+# One row counts the turns, and a row takes 1,000 writes a second.
+_MOST_CALLS_PER_SECOND = 1000
 _TAG = r"[\w .:/=+@-]"
 
 
@@ -90,6 +92,30 @@ def _to_megabytes(given: Any) -> Any:
     return round(float(size[1]) * (1024 if size[2] in "Gg" else 1))
 
 
+def calls_per_second(rate: str) -> float:
+    parts = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:/|per )\s*([a-z]+)\s*", rate)
+    if not (parts and UNITS.get(parts[2]) in (1, 60, 3600)):
+        raise ValueError('a rate is calls a second, minute or hour, such as "10/s" or "500/h"')
+    per_second = float(parts[1]) / UNITS[parts[2]]
+    if not 1 / 3600 <= per_second <= _MOST_CALLS_PER_SECOND:
+        raise ValueError(
+            f'it must be "1/h" to "{_MOST_CALLS_PER_SECOND}/s". '
+            "To hold a component's work, run `fanfold pause`"
+        )
+    return per_second
+
+
+def _valid_rate(rate: str) -> str:
+    calls_per_second(rate)
+    return rate
+
+
+def _class_name(name: str) -> str:
+    if not name.isidentifier():
+        raise ValueError('give the name of an exception class without its module: "CardDeclined"')
+    return name
+
+
 def _whole(least: int, most: int) -> Any:
     return Annotated[Whole, Field(ge=least, le=most)]
 
@@ -125,6 +151,8 @@ class Rule:
 
 
 _Concurrency = Annotated[Whole, AfterValidator(_not_zero)]
+_Rate = Annotated[str, AfterValidator(_valid_rate)]
+_ClassNames = list[Annotated[str, AfterValidator(_class_name)]]
 _Retention = Annotated[int, BeforeValidator(to_seconds), AfterValidator(_offered_retention)]
 _Runtime = Annotated[str, Field(pattern=r"^python3\.(1[1-9]|[2-9]\d)$")]
 _Layers = Annotated[_Texts, _count(0, 5)]
@@ -138,7 +166,10 @@ Size = TypeVar("Size")
 
 class SettingsOf(TypedDict, Generic[Time, Size], total=False):
     concurrency: Annotated[int | None, Rule(_Concurrency | None, about_work=True)]
+    rate: Annotated[str | None, Rule(_Rate | None, about_work=True)]
     retries: Annotated[int, Rule(_whole(0, 990), 2, about_work=True)]
+    backoff: Annotated[Time | None, Rule(_seconds(0, SQS_MAX_DELAY) | None, about_work=True)]
+    never_retry: Annotated[Sequence[str], Rule(_ClassNames, [], about_work=True)]
     timeout: Annotated[Time, Rule(_seconds(1, LAMBDA_MAX_TIMEOUT), 30, about_work=True)]
     max_age: Annotated[Time | None, Rule(_seconds(1, SQS_RETENTION) | None, about_work=True)]
     memory: Annotated[Size, Rule(_megabytes(128, 10_240), 256)]

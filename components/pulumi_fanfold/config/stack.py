@@ -29,6 +29,7 @@ class Alarms(Model):
 
 class Advanced(Model):
     build_for: Literal["lambda", "host", "none"] = "lambda"
+    bytecode: bool | str = True  # or the exact Python that must compile it, such as "3.13.5"
     backoff: float = Field(2, ge=0, le=300)
     loop_hand_over_events: Whole = Field(10_000, ge=1, le=20_000)
 

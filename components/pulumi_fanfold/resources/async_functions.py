@@ -7,64 +7,76 @@ import pulumi_aws as aws
 from pulumi import Input
 
 from fanfold.contract import limits
+from fanfold.contract.configs import RelayedFunction
 from fanfold.contract.names import RESERVED
 from fanfold.contract.storage import RELAY_KEY
 from pulumi_fanfold.resources.alarms import alarm
 from pulumi_fanfold.resources.bucket import put_object
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.dead_letters import dead_letter_queue, redrive_to
-from pulumi_fanfold.resources.function import FunctionSpec, configure, create_function
+from pulumi_fanfold.resources.function import (
+    FunctionSpec,
+    configure,
+    create_function,
+    policy_of,
+    time_for_calls,
+)
 from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer
-from pulumi_fanfold.wiring.grants import allow
-from pulumi_fanfold.wiring.joins import Joins, any_remote_or_tolerant, is_tolerant
+from pulumi_fanfold.wiring.grants import Grant, allow
+from pulumi_fanfold.wiring.joins import Joins
 from pulumi_fanfold.wiring.outputs import concat, json_text, when_known
 from pulumi_fanfold.wiring.targets import Target
 
 RELAY = f"{RESERVED}relay"
 _LEAST_MAX_AGE = 60
+# About what Lambda's own retries wait, so that two of them ride out a short outage.
+_HANDLER_BACKOFF = 60
 
 
 class AsyncFunctions:
-    """A component adds each such function here. Its base class then calls `finish`."""
+    """A component adds each such function here. Its base class then calls `finish`.
+
+    Lambda's own retries cannot honour `Fail` or `Retry`, so they are off. Every retry waits in the
+    queue of the component's relay, which is also where Lambda reports a crash.
+    """
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._retries: QueueConsumer | None = None
-        self._relayed: list[tuple[Target, Target, dict[str, Any]]] = []
+        self._relay: QueueConsumer | None = None
+        self._relayed: list[RelayedFunction[Any]] = []
+        self._relay_grants: list[Grant] = []
 
-    def add(self, spec: FunctionSpec, joins: Input[Joins], *, timeout: int | None = None) -> Target:
+    def dead_letter_queue(self, key: str) -> "aws.sqs.Queue":
+        """The first one also takes what the relay itself cannot deal with."""
+        context = self.context
+        dlq = context.dead_letter_queues.get(key) or dead_letter_queue(context, key)
+        if self._relay is None:
+            settings = context.settings.for_plumbing(RELAY, retries=QUEUE_RETRIES)
+            self._relay = QueueConsumer(context, RELAY, settings, timeout=60, dlq=dlq)
+        return dlq
+
+    def add(self, spec: FunctionSpec, joins: Input[Joins], *, extra_seconds: int = 0) -> Target:
         """`joins` are the `All`s that wait for what enters this function."""
         context, settings = self.context, spec.settings
         _check_max_age(f"{context.name}.{spec.key}", settings["max_age"])
-        dlq = dead_letter_queue(context, spec.key)
-        # Made whatever the settings, so that changing them never deletes a message.
-        self._retries = self._retries or QueueConsumer(
-            context,
-            RELAY,
-            context.settings.for_plumbing(RELAY, retries=QUEUE_RETRIES),
-            timeout=60,
-            dlq=dlq,
-        )
-        patient = bool(settings["concurrency"] and not settings["max_age"])
-        many_retries = settings["retries"] > limits.LAMBDA_MAX_RETRIES
-        relayed = many_retries or patient or any_remote_or_tolerant([joins])
-        failures = self._retries.queue if relayed else dlq
+        dlq = self.dead_letter_queue(spec.key)
+        assert self._relay
         spec = replace(
             spec,
-            grants=[*spec.grants, allow("sqs:SendMessage", failures.arn)],
-            recursive=spec.recursive or relayed,
+            peers={"relay": self._relay.target, "dlq": context.queue_target(dlq), **spec.peers},
+            recursive=True,
+            backoff=_HANDLER_BACKOFF if spec.handler else spec.backoff,
         )
-        function = create_function(
-            context, spec, timeout=timeout or settings["timeout"], reserved=settings["concurrency"]
-        )
+        timeout = time_for_calls(context, settings) + extra_seconds
+        function = self._create(spec, dlq, timeout)
         configure(
             context,
             spec.key,
             aws.lambda_.FunctionEventInvokeConfig,
             function,
-            maximum_retry_attempts=0 if many_retries else settings["retries"],
+            maximum_retry_attempts=0,
             maximum_event_age_in_seconds=settings["max_age"] or limits.LAMBDA_MAX_EVENT_AGE,
-            destination_config={"on_failure": {"destination": failures.arn}},
+            destination_config={"on_failure": {"destination": self._relay.queue.arn}},
         )
         alarm(
             context,
@@ -77,34 +89,57 @@ class AsyncFunctions:
         )
         target = replace(context.function_target(spec.key), joins=joins)
         redrive_to(context, spec.key, target)
-        if relayed:
-            description = {
-                "name": spec.key,
-                "options": spec.options,
-                "retries": settings["retries"] if many_retries else 0,
-                "patient": patient,
-                "tolerant": when_known(is_tolerant, joins),
-            }
-            self._relayed.append((target, context.queue_target(dlq), description))
+        dlq_target = context.queue_target(dlq)
+        self._relayed.append(
+            RelayedFunction(
+                spec.key,
+                target.wired,
+                dlq_target.wired,
+                spec.options,
+                policy_of(context, spec)._asdict(),
+                patient=bool(settings["concurrency"] and not settings["max_age"]),
+            )
+        )
+        self._relay_grants += [target.grant, dlq_target.grant]
         return target
 
+    def _create(
+        self, spec: FunctionSpec, dlq: "aws.sqs.Queue", timeout: int
+    ) -> "aws.lambda_.Function":
+        context, settings = self.context, spec.settings
+        if not spec.handler or spec.entry == "on_error":
+            return create_function(context, spec, timeout=timeout, reserved=settings["concurrency"])
+        # A rate needs a queue for its backlog. It is always there, so that taking a rate away
+        # deletes no message, and it is read only while there is a rate.
+        one_at_a_time = settings | {"batch_size": 1, "batch_window": None}
+        if not settings["rate"]:
+            one_at_a_time["concurrency"] = None
+        backlog = QueueConsumer(context, spec.key, one_at_a_time, timeout=timeout, dlq=dlq)
+        reserved = None if settings["rate"] else settings["concurrency"]
+        function = create_function(
+            context, backlog.as_reader(spec), timeout=backlog.timeout, reserved=reserved
+        )
+        if settings["rate"]:
+            backlog.map_to(function)
+        return function
+
     def finish(self) -> None:
-        if not (self._relayed and self._retries):
+        if self._relay is None:
             return
         context = self.context
-        described = [
-            {**description, "self": function.wired, "dlq": dlq.wired}
-            for function, dlq, description in self._relayed
-        ]
+        described = [function._asdict() for function in self._relayed]
         by_name = when_known(lambda fs: {f["self"]["arn"].split(":")[6]: f for f in fs}, described)
         table = put_object(context, RELAY_KEY, content=json_text(by_name))
-        grants = [
-            allow("s3:GetObject", concat(context.bucket.arn, "/", RELAY_KEY)),
-            *(function.grant + dlq.grant for function, dlq, _ in self._relayed),
-        ]
-        settings = self._retries.settings
-        spec = FunctionSpec(RELAY, "relay", settings, grants=grants, recursive=True, item_timeout=0)
-        self._retries.consume(spec, after=[table])
+        reading = allow("s3:GetObject", concat(context.bucket.arn, "/", RELAY_KEY))
+        spec = FunctionSpec(
+            RELAY,
+            "relay",
+            self._relay.settings,
+            grants=[reading, *self._relay_grants],
+            recursive=True,
+            item_timeout=0,
+        )
+        self._relay.consume(spec, after=[table])
 
 
 def _check_max_age(subject: str, max_age: int | None) -> None:

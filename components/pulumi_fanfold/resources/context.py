@@ -48,6 +48,8 @@ class Context:
         self.queues: dict[str, aws.sqs.Queue] = {}
         self.dead_letter_queues: dict[str, aws.sqs.Queue] = {}
         self.triggers_enabled = settings.own["triggers_enabled"]
+        self.on_error: Settings | None = None
+        """The settings of the component's `on_error` function, if it has one."""
         self._function_targets: dict[str, Target] = {}
 
     def add(

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pulumi
@@ -10,28 +10,35 @@ import pulumi_aws as aws
 from pulumi import Input, Output
 
 from fanfold.contract import manifest
+from fanfold.contract.configs import as_options
 from fanfold.contract.limits import (
     DAY,
-    KB,
+    HANDOVER_SECONDS,
     LAMBDA_MAX_TIMEOUT,
 )
+from fanfold.contract.names import RESERVED
 from fanfold.contract.storage import (
     DATA,
 )
-from fanfold.contract.wiring import VARIABLE
+from fanfold.contract.wiring import Policy, Wiring
 from pulumi_fanfold import bundling
+from pulumi_fanfold.config.batch import Batch
 from pulumi_fanfold.config.handler import Handler
-from pulumi_fanfold.config.settings import Settings
+from pulumi_fanfold.config.settings import Settings, calls_per_second
 from pulumi_fanfold.resources.bucket import put_object
 from pulumi_fanfold.resources.context import Context
-from pulumi_fanfold.resources.role import attach_policy, create_role
+from pulumi_fanfold.resources.environment import checked_environment
+from pulumi_fanfold.resources.role import create_role, use_given_role
+from pulumi_fanfold.resources.table import create_table
 from pulumi_fanfold.wiring.grants import Grant, allow
-from pulumi_fanfold.wiring.outputs import after_checks, concat, json_text, when_known
+from pulumi_fanfold.wiring.outputs import concat, json_text, when_known
 from pulumi_fanfold.wiring.targets import Target
 
 # What a `load` gets on top of its own timeout, for saving and publishing the list.
 PUBLISH_SECONDS = 300
-_ENVIRONMENT_BYTES = 4 * KB
+_LONGEST_RATED_CALL = 14 * 60
+# Another function calls these and waits, and it deals with their failures.
+_ANSWERING_ENTRIES = ("condition", "on_error")
 # Lambda needs these on every resource, or it refuses to create the function.
 _NETWORK = allow(
     [
@@ -56,13 +63,49 @@ class FunctionSpec:
     handler: Handler | None = None
     to: Sequence[Target] = ()
     peers: Mapping[str, Target] = field(default_factory=dict)
-    options: Mapping[str, Any] = field(default_factory=dict)
+    config: tuple[Any, ...] | None = None  # the entry's type in `fanfold.contract.configs`
     grants: Sequence[Grant] = ()
     # Lambda stops a chain that visits one function 16 times, unless told that it is meant.
     recursive: bool = False
     item_timeout: int | None = None  # where it is not the setting
+    # Keys of functions, already declared, that an update must finish before it changes this one.
+    routes_to: Sequence[str] = ()
     # Fields of `manifest.Function` that only the component knows, such as `invoked_with`.
     described_as: Mapping[str, Any] = field(default_factory=dict)
+    backoff: float = 2  # where no setting gives one
+    max_receives: int = 0  # of its own queue
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {} if self.config is None else as_options(self.config)
+
+
+def time_for_calls(context: Context, settings: Settings, calls: int = 1) -> int:
+    """A function's timeout: for the handler's calls, for its import, and for handing on."""
+    longest = max(settings["timeout"] * calls, _on_error_seconds(context))
+    return longest + 2 * HANDOVER_SECONDS
+
+
+def _on_error_seconds(context: Context) -> int:
+    return context.on_error["timeout"] + 2 * HANDOVER_SECONDS if context.on_error else 0
+
+
+def _calls_on_error(context: Context, spec: FunctionSpec) -> bool:
+    # A loop's control function stands in for a worker whose whole function crashed.
+    runs_users_code = bool(spec.handler) or spec.entry == "loop_control"
+    return bool(context.on_error) and runs_users_code and spec.entry not in _ANSWERING_ENTRIES
+
+
+def policy_of(context: Context, spec: FunctionSpec) -> Policy:
+    settings, advanced = spec.settings, context.program.config.advanced
+    built_in = advanced.backoff if "backoff" in advanced.model_fields_set else spec.backoff
+    on_error = context.on_error if _calls_on_error(context, spec) else None
+    return Policy(
+        settings["retries"],
+        built_in if settings["backoff"] is None else settings["backoff"],
+        tuple(settings["never_retry"]),
+        on_error["retries"] if on_error else None,
+    )
 
 
 def create_function(
@@ -71,7 +114,22 @@ def create_function(
     settings, name = spec.settings, context.physical_name(spec.key)
     if spec.key in context.functions:
         raise ValueError(f"{context.name}: two of its functions are named {spec.key!r}.")
+    if isinstance(spec.handler, Batch) and not spec.options.get("batch"):
+        raise ValueError(
+            f"{context.name}.{spec.key}: an ff.Batch can only be the worker of a BufferedWorker or "
+            "a SprayFanout, behind a standard queue. Use ff.Handler here."
+        )
     context.program.functions[context.name].append(spec.key)
+    if _calls_on_error(context, spec):
+        on_error = context.function_target("on_error").after([context.functions["on_error"]])
+        spec = replace(spec, peers={**spec.peers, "on_error": on_error})
+        if spec.handler:
+            context.manifest.link(spec.key, "on_error", "failure")
+    if _rate(context, spec):
+        turns = allow(
+            [f"dynamodb:{verb}Item" for verb in ("Get", "Put", "Update")], _turns(context).arn
+        )
+        spec = replace(spec, grants=[*spec.grants, turns])
     logs = context.add(
         aws.cloudwatch.LogGroup,
         spec.key,
@@ -98,7 +156,7 @@ def create_function(
         environment={"variables": _environment(context, spec)},
         tags=context.tags(settings),
         **_code(context, spec),
-        after=[logs, policy],
+        after=[logs, policy, *context.whole_functions(spec.routes_to)],
     )
     context.function_configs[spec.key] = []
     if spec.recursive:
@@ -114,14 +172,6 @@ def create_function(
         function.name,
         logs.name,
     )
-    context.manifest.format1[spec.key] = {
-        "entry": spec.entry,
-        "handler": source,
-        "options": spec.options,
-        "memory": settings["memory"],
-        "batch_size": settings["batch_size"],
-        "retries": settings["retries"],
-    }
     return function
 
 
@@ -155,48 +205,61 @@ def _role(
     if given is None:
         role, policy = create_role(context, spec.key, "lambda", allowed, settings=spec.settings)
         return role.arn, policy
-    arn = given.arn if isinstance(given, aws.iam.Role) else Output.from_input(given)
-    return arn, attach_policy(context, spec.key, arn.apply(lambda a: a.rpartition("/")[2]), allowed)
+    return use_given_role(context, spec.key, given, allowed)
 
 
 def _source(handler: Handler | None) -> list[str]:
     return handler.source.wired if handler else []
 
 
-def _environment(context: Context, spec: FunctionSpec) -> dict[str, Input[str]]:
-    item_timeout = spec.settings["timeout"] if spec.item_timeout is None else spec.item_timeout
-    wiring = {
-        "entry": spec.entry,
-        "component": context.name,
-        "function": spec.key,
+def _rate(context: Context, spec: FunctionSpec) -> float:
+    rate, timeout = spec.settings["rate"], spec.settings["timeout"]
+    if not (rate and spec.handler):
+        return 0
+    if max(timeout, _on_error_seconds(context)) > _LONGEST_RATED_CALL:
+        raise ValueError(
+            f"{context.name}.{spec.key}: with a rate, its timeout and that of on_error can be 14 "
+            "minutes at most, because the function also needs time to wait for a turn."
+        )
+    return calls_per_second(rate)
+
+
+def _turns(context: Context) -> "aws.dynamodb.Table":
+    """The table in which a component's rated functions reserve their turns. It holds no message."""
+    return context.program.shared(
+        ("turns", context.name), lambda: create_table(context, name=f"{RESERVED}turns")
+    )
+
+
+def _wiring(context: Context, spec: FunctionSpec) -> dict[str, Any]:
+    rate = _rate(context, spec)
+    # These hold Outputs and JSON where the runtime will find their values.
+    unresolved: dict[str, Any] = {
         "bucket": context.bucket.bucket,
-        "handler": _source(spec.handler),
-        "to": [target.wired for target in spec.to],
+        "to": tuple(target.wired for target in spec.to),
         "peers": {name: target.wired for name, target in spec.peers.items()},
-        "retries": spec.settings["retries"],
-        "timeout": item_timeout,
-        "backoff": context.program.config.advanced.backoff,
-        "options": spec.options,
+        "rate_table": _turns(context).name if rate else "",
     }
-    variables: dict[str, Input[str]] = {
-        **(spec.handler.env if spec.handler else {}),
-        VARIABLE: json_text(wiring),
-    }
+    wiring = Wiring(
+        entry=spec.entry,
+        component=context.name,
+        function=spec.key,
+        handler=tuple(_source(spec.handler)),
+        timeout=spec.settings["timeout"] if spec.item_timeout is None else spec.item_timeout,
+        options=spec.options,
+        on_error_timeout=_on_error_seconds(context) if _calls_on_error(context, spec) else 0,
+        max_age=spec.settings["max_age"] or 0,
+        max_receives=spec.max_receives,
+        rate=rate,
+        **policy_of(context, spec)._asdict(),
+        **unresolved,
+    )
+    return as_options(wiring)
 
-    def check(known: Any) -> None:
-        size = sum(len(f'"{name}":"{value}",'.encode()) for name, value in known.items())
-        # Lambda measures the variables as JSON, in which each quote is escaped.
-        size += sum(str(value).count('"') for value in known.values())
-        if size > _ENVIRONMENT_BYTES:
-            raise ValueError(
-                f"{context.name}.{spec.key}: its environment has {size:,} bytes, and Lambda holds "
-                f"{_ENVIRONMENT_BYTES:,}. Shorten env=, or give the component fewer targets."
-            )
 
-    checked = {
-        **variables,
-        VARIABLE: after_checks(variables[VARIABLE], when_known(check, variables)),
-    }
+def _environment(context: Context, spec: FunctionSpec) -> dict[str, Input[str]]:
+    own, wiring = spec.handler.env if spec.handler else {}, json_text(_wiring(context, spec))
+    checked = checked_environment(f"{context.name}.{spec.key}", own, wiring)
     if spec.handler and context.program.config.advanced.build_for != "lambda":
         checked[bundling.SOURCE_VARIABLE] = spec.handler.source.path
     return checked
@@ -208,13 +271,17 @@ def _code(context: Context, spec: FunctionSpec) -> dict[str, Any]:
         return {"code": pulumi.AssetArchive({})}
     folder = spec.handler.source.folder if spec.handler else None
     runtime, architecture = spec.settings["runtime"], spec.settings["architecture"]
-    for_host = build_for == "host"
+    for_host, bytecode = build_for == "host", context.program.config.advanced.bytecode
     zipped = context.program.shared(
         ("bundle", folder, runtime, architecture),
         lambda: bundling.build(
-            folder, runtime=runtime, architecture=architecture, for_host=for_host
+            folder, runtime=runtime, architecture=architecture, for_host=for_host, bytecode=bytecode
         ),
     )
+    if spec.handler:
+        layers = spec.settings["layers"]
+        has_more = isinstance(layers, Output) or bool(layers) or "PYTHONPATH" in spec.handler.env
+        bundling.check_imports(spec.handler.source, zipped, has_more=has_more)
     if not zipped.needs_s3:
         return {"code": pulumi.FileArchive(str(zipped.path)), "source_code_hash": zipped.sha256}
     content = base64.b64decode(zipped.sha256).hex()[:32]

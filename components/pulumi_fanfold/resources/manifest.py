@@ -6,7 +6,6 @@ from typing import Any
 from pulumi import Input
 
 from fanfold.contract import manifest, wiring
-from pulumi_fanfold.resources.manifest_format1 import as_format1
 from pulumi_fanfold.wiring.outputs import when_known
 from pulumi_fanfold.wiring.targets import Target
 
@@ -23,7 +22,6 @@ class ManifestBuilder:
         self.homes: dict[str, Target] = {}
         self.triggers: list[manifest.Trigger] = []
         self.alarms = 0
-        self.format1: dict[str, Any] = {}
         self.steps: Sequence[str] = ()
         self.join: Input[manifest.Join] | None = None
         self.loop: Input[manifest.Loop] | None = None
@@ -62,11 +60,7 @@ class ManifestBuilder:
             "loop": self.loop,
         }
         homes = {key: home.wired for key, home in self.homes.items()}
-        return when_known(
-            as_format1,
-            when_known(build, entrance.wired, homes, rest),
-            dict(sorted(self.format1.items(), key=lambda item: item[0] != start)),
-        )
+        return when_known(build, entrance.wired, homes, rest)
 
 
 def _exit(name: str, wired: Mapping[str, Any]) -> manifest.Exit:

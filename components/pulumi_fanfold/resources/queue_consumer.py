@@ -1,5 +1,6 @@
 """A queue with its dead-letter queue, its policy, and the function that reads it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,25 +10,23 @@ import pulumi_aws as aws
 from pulumi import Input
 
 from fanfold.contract import limits, manifest
-from pulumi_fanfold.config.settings import Settings
+from pulumi_fanfold.config.settings import Settings, calls_per_second
 from pulumi_fanfold.resources.alarms import alarm
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.dead_letters import dead_letter_queue, redrive_to
-from pulumi_fanfold.resources.function import FunctionSpec, create_function
+from pulumi_fanfold.resources.function import FunctionSpec, create_function, time_for_calls
 from pulumi_fanfold.resources.queue_policy import Publisher, admit
 from pulumi_fanfold.wiring.grants import CONSUMING, allow
 from pulumi_fanfold.wiring.outputs import json_text, when_known
+from pulumi_fanfold.wiring.targets import Target
 
 QUEUE_RETRIES = 4
 _LONG_POLL = 20
+# Without a `concurrency`, a rated function gets enough for calls that take this long.
+_RATED_CALL_SECONDS = 0.5
 _MAX_CONCURRENCY = 1000
 # Deliveries for throttles and crashes, and a last one in which to write the dead letter.
 _SPARE_RECEIVES = 3
-
-
-def time_for_items(settings: Settings, items: int) -> int:
-    """A function's timeout: for its items, for starting the handler, and for handing on."""
-    return settings["timeout"] * items + 2 * limits.HANDOVER_SECONDS
 
 
 class QueueConsumer:
@@ -40,33 +39,52 @@ class QueueConsumer:
         settings: Settings,
         *,
         fifo: Input[bool] = False,
+        dedupes_across_groups: bool = False,
         timeout: int | None = None,
         dlq: "aws.sqs.Queue | None" = None,
         **tags: str,
     ) -> None:
         _check(f"{context.name}.{key}", settings, fifo is True)
         self.context, self.key, self.settings = context, key, settings
-        needed = timeout or time_for_items(settings, settings["batch_size"])
-        self.timeout = min(needed, limits.LAMBDA_MAX_TIMEOUT)
-        # A function that runs out of time puts the rest of its batch back as new messages.
-        self._may_put_back = needed > self.timeout
+        needed = timeout or time_for_calls(context, settings, settings["batch_size"])
+        # The longer a function can wait for its turns at a rate, the less it has to put back.
+        self.timeout = (
+            limits.LAMBDA_MAX_TIMEOUT
+            if settings["rate"]
+            else min(needed, limits.LAMBDA_MAX_TIMEOUT)
+        )
         self.window = settings["batch_window"] or int(settings["batch_size"] > limits.BATCH_ENTRIES)
-        # In a FIFO batch, each failure of an item also uses up a delivery of those behind it.
-        neighbours = 1 if fifo is False else settings["batch_size"]
-        self.max_receives = max(5, (settings["retries"] + 1) * neighbours + _SPARE_RECEIVES)
-        if self.max_receives > limits.SQS_MAX_RECEIVES:
-            raise ValueError(
-                f"{context.name}.{key}: retries is {settings['retries']}, which needs "
-                f"{self.max_receives} deliveries, and SQS allows {limits.SQS_MAX_RECEIVES}. "
-                "Lower retries or batch_size."
-            )
+        self.max_receives = _max_receives(context, key, settings, fifo is not False)
         self.dlq = dlq or dead_letter_queue(context, key, fifo=fifo)
+
+        # A FIFO queue takes 300 calls a second in all, unless it finds duplicates group by group.
+        def if_fifo(usual: str, high_throughput: str) -> Input[str | None]:
+            chosen = usual if dedupes_across_groups else high_throughput
+            return when_known(lambda is_fifo: chosen if is_fifo else None, fifo)
+
+        self.queue = self._add_queue(
+            key,
+            tags,
+            fifo_queue=fifo,
+            deduplication_scope=if_fifo("queue", "messageGroup"),
+            fifo_throughput_limit=if_fifo("perQueue", "perMessageGroupId"),
+        )
+        self.target = context.queue_target(self.queue)
+        self._packs: aws.sqs.Queue | None = None
+
+    def add_packs_queue(self) -> Target:
+        """A second queue for the same function, each of whose messages is a whole batch."""
+        self._packs = self._add_queue(f"{self.key}-packs", {})
+        return self.context.queue_target(self._packs)
+
+    def _add_queue(self, key: str, tags: dict[str, str], **inputs: Any) -> "aws.sqs.Queue":
+        context = self.context
         redrive = {"deadLetterTargetArn": self.dlq.arn, "maxReceiveCount": self.max_receives}
-        self.queue = context.add(
+        queue = context.add(
             aws.sqs.Queue,
             key,
             "queue",
-            fifo_queue=fifo,
+            **inputs,
             visibility_timeout_seconds=6 * self.timeout + self.window,
             receive_wait_time_seconds=_LONG_POLL,
             message_retention_seconds=limits.SQS_RETENTION,
@@ -81,18 +99,14 @@ class QueueConsumer:
             (key, "backlog"),
             "AWS/SQS",
             "ApproximateAgeOfOldestMessage",
-            {"QueueName": self.queue.name},
-            f"a message has waited 7 days for {key}, and is lost after 14",
+            {"QueueName": queue.name},
+            f"a message has waited 7 days for {self.key}, and is lost after 14",
             "status",
             threshold=limits.SQS_RETENTION // 2,
         )
-        self.target = context.queue_target(self.queue)
-        context.queues[key] = self.queue
-        self._record(is_read=False)
-
-    def _record(self, *, is_read: bool) -> None:
-        described = when_known(manifest.Queue, self.queue.name, self.queue.url, is_read)
-        self.context.manifest.queues[self.key] = described
+        context.queues[key] = queue
+        context.manifest.queues[key] = when_known(manifest.Queue, queue.name, queue.url)
+        return queue
 
     def admit(self, publishers: Sequence[Publisher]) -> list[pulumi.Resource]:
         """Let services deliver here, and to the DLQ when that fails. Call it once."""
@@ -110,36 +124,83 @@ class QueueConsumer:
         timeout: Input[int] | None = None,
         after: Sequence[pulumi.Resource] = (),
     ) -> "aws.lambda_.Function":
-        options: dict[str, Any] = {**spec.options, "max_receives": self.max_receives}
-        if self.settings["max_age"]:
-            options["max_age"] = self.settings["max_age"]
-        peers = {"queue": self.target, "dlq": self.context.queue_target(self.dlq), **spec.peers}
-        spec = replace(
-            spec,
-            peers=peers,
-            options=options,
-            grants=[*spec.grants, allow(CONSUMING, self.queue.arn)],
-            recursive=spec.recursive or self._may_put_back,
-        )
+        """Declare the function, and have it read the queue."""
+        spec = self.as_reader(spec)
         function = create_function(self.context, spec, timeout=timeout or self.timeout)
-        redrive_to(self.context, self.key, peers["queue"])
-        self._record(is_read=True)
-        # Reserved concurrency would throttle, and so use up the deliveries of healthy messages.
-        concurrency = self.settings["concurrency"]
-        self.context.add(
-            aws.lambda_.EventSourceMapping,
-            self.key,
-            "queue",
-            event_source_arn=self.queue.arn,
-            function_name=function.arn,
-            batch_size=self.settings["batch_size"],
-            maximum_batching_window_in_seconds=self.window or None,
-            function_response_types=["ReportBatchItemFailures"],
-            scaling_config={"maximum_concurrency": max(concurrency, 2)} if concurrency else None,
-            tags=self.context.tags(),
-            after=[*after, *self.context.function_configs[self.key]],
-        )
+        redrive_to(self.context, self.key, spec.peers["queue"])
+        self.map_to(function, after)
         return function
+
+    def as_reader(self, spec: FunctionSpec) -> FunctionSpec:
+        """The same function, with what it needs in order to read the queue."""
+        peers = {"queue": self.target, "dlq": self.context.queue_target(self.dlq)}
+        if self._packs:
+            peers["packs"] = self.context.queue_target(self._packs)
+        return replace(
+            spec,
+            peers={**peers, **spec.peers},
+            grants=[
+                *spec.grants,
+                allow(CONSUMING, [q.arn for q in (self.queue, self._packs) if q]),
+            ],
+            # A handler's retries come back through the queue as new messages.
+            recursive=spec.recursive or bool(spec.handler or self._packs),
+            max_receives=self.max_receives,
+            described_as={**spec.described_as, "batch_size": self.settings["batch_size"]},
+        )
+
+    def map_to(
+        self, function: "aws.lambda_.Function", after: Sequence[pulumi.Resource] = ()
+    ) -> None:
+        # Reserved concurrency would throttle, and so use up the deliveries of healthy messages.
+        concurrency = concurrency_of(self.settings)
+        mappings = {self.key: (self.settings["batch_size"], self.window)}
+        if self._packs:
+            mappings[f"{self.key}-packs"] = 1, 0
+        for key, (batch_size, window) in mappings.items():
+            queue = self.context.queues[key]
+            self.context.manifest.queues[key] = when_known(
+                manifest.Queue, queue.name, queue.url, True
+            )
+            self.context.add(
+                aws.lambda_.EventSourceMapping,
+                key,
+                "queue",
+                event_source_arn=queue.arn,
+                function_name=function.arn,
+                batch_size=batch_size,
+                maximum_batching_window_in_seconds=window or None,
+                function_response_types=["ReportBatchItemFailures"],
+                scaling_config={"maximum_concurrency": max(concurrency, 2)}
+                if concurrency
+                else None,
+                tags=self.context.tags(),
+                after=[*after, *self.context.function_configs[self.key]],
+            )
+
+
+def concurrency_of(settings: Settings) -> int | None:
+    """An invocation that waits for its turn is paid for, so a rate brings a limit of its own."""
+    if settings["concurrency"] or not settings["rate"]:
+        return settings["concurrency"]
+    return max(2, math.ceil(calls_per_second(settings["rate"]) * _RATED_CALL_SECONDS))
+
+
+def _max_receives(context: Context, key: str, settings: Settings, may_be_fifo: bool) -> int:
+    attempts = settings["retries"] + 1
+    if may_be_fifo:
+        # A FIFO message is retried in place, which also uses up a delivery of each one behind it.
+        attempts += context.on_error["retries"] + 1 if context.on_error else 0
+        attempts *= settings["batch_size"]
+    if attempts + _SPARE_RECEIVES > limits.SQS_MAX_RECEIVES:
+        raise ValueError(
+            f"{context.name}.{key}: retries is {settings['retries']}, which needs "
+            f"{attempts + _SPARE_RECEIVES} deliveries, and SQS allows {limits.SQS_MAX_RECEIVES}. "
+            "Lower retries or batch_size."
+        )
+    if may_be_fifo and settings["rate"]:
+        return limits.SQS_MAX_RECEIVES  # it also waits in place, when no turn comes in time
+    return max(5, attempts + _SPARE_RECEIVES)
 
 
 def _check(subject: str, settings: Settings, fifo: bool) -> None:

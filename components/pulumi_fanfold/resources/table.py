@@ -7,10 +7,12 @@ import pulumi_aws as aws
 from pulumi_fanfold.resources.context import Context
 
 
-def create_table(context: Context, *attributes: str, **inputs: Any) -> "aws.dynamodb.Table":
+def create_table(
+    context: Context, *attributes: str, name: str = "table", **inputs: Any
+) -> "aws.dynamodb.Table":
     return context.add(
         aws.dynamodb.Table,
-        "table",
+        name,
         billing_mode="PAY_PER_REQUEST",
         hash_key="pk",
         range_key="sk",

@@ -1,8 +1,7 @@
 """What a function needs in order to send itself a message later than SQS can delay it."""
 
-from typing import Any
-
 import pulumi_aws as aws
+from pulumi import Input
 
 from fanfold.contract.names import RESERVED
 from pulumi_fanfold.resources.context import Context
@@ -11,8 +10,10 @@ from pulumi_fanfold.resources.role import create_role
 from pulumi_fanfold.wiring.grants import Grant, allow
 
 
-def create_timers(context: Context, consumer: QueueConsumer) -> tuple[dict[str, Any], list[Grant]]:
-    """The options and grants with which a function schedules messages to `consumer`."""
+def create_timers(
+    context: Context, consumer: QueueConsumer
+) -> "tuple[Input[str], Input[str], list[Grant]]":
+    """The group, role and grants with which a function schedules messages to `consumer`."""
     # The group is the component's own, so that destroying the stack removes its schedules.
     group = context.add(aws.scheduler.ScheduleGroup, "timers", tags=context.tags())
     sending = allow("sqs:SendMessage", [consumer.queue.arn, consumer.dlq.arn])
@@ -21,7 +22,11 @@ def create_timers(context: Context, consumer: QueueConsumer) -> tuple[dict[str, 
     )
     jobs = context.place.arn("scheduler", "schedule/", group.name, "/*")
     to_scheduler = {"StringEquals": {"iam:PassedToService": "scheduler.amazonaws.com"}}
-    return {"schedule_group": group.name, "schedule_role": role.arn}, [
-        allow("scheduler:CreateSchedule", jobs),
-        allow("iam:PassRole", role.arn, condition=to_scheduler),
-    ]
+    return (
+        group.name,
+        role.arn,
+        [
+            allow("scheduler:CreateSchedule", jobs),
+            allow("iam:PassRole", role.arn, condition=to_scheduler),
+        ],
+    )

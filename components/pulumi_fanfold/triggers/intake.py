@@ -8,6 +8,7 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Input
 
+from fanfold.contract.configs import WorkerConfig
 from fanfold.contract.names import RESERVED
 from fanfold.contract.storage import PAYLOADS
 from pulumi_fanfold.resources.context import Context
@@ -108,8 +109,8 @@ class Intake:
 
     def _create_reader(self, queue: DeliveryQueue) -> None:
         consumer, name = queue.consumer, self.context.name
-        options, allowed = reading_fanouts(queue.fanouts)
-        options["queues"] = when_known(dict, [[each.arn, each.url] for each in queue.polled])
+        fanouts, allowed = reading_fanouts(queue.fanouts)
+        urls: Any = when_known(dict, [[each.arn, each.url] for each in queue.polled])
         allowed += [grants.read(each) for each in queue.polled]
         visibilities = [each.visibility_timeout_seconds for each in queue.polled]
         spec = FunctionSpec(
@@ -117,7 +118,7 @@ class Intake:
             "intake",
             consumer.settings,
             to=[self.target.checked(f"{name}: triggers=")],
-            options=options,
+            config=WorkerConfig(fanouts, urls),
             grants=allowed,
             item_timeout=0,
         )
@@ -125,13 +126,13 @@ class Intake:
         self.context.manifest.link(consumer.key, self.entrance.start)
 
 
-def reading_fanouts(feeds: Sequence[FanoutFeed]) -> tuple[dict[str, Any], list[Grant]]:
-    """The options and grants with which a function reads the items on fan-outs' topics."""
+def reading_fanouts(feeds: Sequence[FanoutFeed]) -> tuple[Any, list[Grant]]:
+    """The bucket behind each fan-out's topic, and the grants to read its large items."""
     if not feeds:
         return {}, []
     pairs = [[arn, bucket.bucket] for arn, bucket in feeds]
     payloads = [concat(bucket.arn, f"/{PAYLOADS}*") for _, bucket in feeds]
-    return {"fanouts": when_known(dict, pairs)}, [allow("s3:GetObject", payloads)]
+    return when_known(dict, pairs), [allow("s3:GetObject", payloads)]
 
 
 def _time_to_read(component: str, visibilities: Sequence[int | None]) -> int:

@@ -1,10 +1,7 @@
 """Which `All`s wait downstream of a component, and the wiring that could never close."""
 
-from collections.abc import Sequence
 from itertools import zip_longest
 from typing import TypedDict
-
-from pulumi import Input
 
 
 class Join(TypedDict):
@@ -63,11 +60,3 @@ def none_open(component: str, what: str, joins: Joins) -> Joins:
             "Use ff.Parallel or a pipeline between a fan-out and its All."
         )
     return joins
-
-
-def any_remote_or_tolerant(paths: Sequence[Input[Joins]]) -> bool:
-    """Whether an `All` may need to hear of failures. A remote one is assumed to.
-
-    The answer decides whether the relay function is declared, so it cannot be an Output.
-    """
-    return any(not isinstance(joins, list) or is_tolerant(joins) for joins in paths)

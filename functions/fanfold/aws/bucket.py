@@ -1,20 +1,13 @@
 """A component's bucket: large payloads, saved lists and the pages of reduced events."""
 
 import hashlib
-import re
 from collections.abc import Callable
 from typing import Any
 
 from fanfold.aws.cloud import Cloud
 from fanfold.contract.codec import loads
 from fanfold.contract.errors import Refused, error_code
-from fanfold.contract.storage import MEMBERS, PAYLOADS
-
-REFERENCE = re.compile(f"s3://([a-z0-9.-]+)/{MEMBERS}([0-9a-f]{{32}})/\\?pages=([0-9]{{1,5}})")
-
-
-def page_key(group: str, page: int) -> str:
-    return f"{MEMBERS}{group}/{page}"
+from fanfold.contract.storage import PAYLOADS
 
 
 class Bucket:

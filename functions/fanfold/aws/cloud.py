@@ -5,12 +5,17 @@ import os
 import random
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from fanfold.contract.limits import LAMBDA_MAX_TIMEOUT
 from fanfold.contract.sizes import Sizes
+
+# A call that stalls on every attempt still ends within the time that is kept for handing on.
+_STALL_SECONDS = 5
+_ATTEMPTS = 3
 
 
 @contextmanager
@@ -22,6 +27,32 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+class _Invoker:
+    """A Lambda client that waits long only for an invocation whose answer is wanted."""
+
+    def __init__(self, quick: Any, patient: Callable[[], Any]) -> None:
+        self._quick = quick
+        self._patient = patient
+
+    def invoke(self, **request: Any) -> Any:
+        is_awaited = request.get("InvocationType") != "Event"
+        return (self._patient() if is_awaited else self._quick).invoke(**request)
+
+
+def _send_if_none_match_as_header(s3: Any) -> None:
+    """The user's zip or layer may bring a botocore before 1.35.2, which refuses this parameter."""
+
+    def take(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+        context["if_none_match"] = params.pop("IfNoneMatch", None)
+
+    def give(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+        if context["if_none_match"]:
+            params["headers"]["If-None-Match"] = context["if_none_match"]
+
+    s3.meta.events.register("before-parameter-build.s3.PutObject", take)
+    s3.meta.events.register("before-call.s3.PutObject", give)
 
 
 class Cloud:
@@ -44,16 +75,28 @@ class Cloud:
         return self._clients[service, region]
 
     def _create_client(self, service: str, region: str) -> Any:
+        quick = self._botocore_client(service, region, _STALL_SECONDS, _ATTEMPTS)
+        if service != "lambda":
+            return quick
+        # With one attempt, because another would run the function's code again.
+        patient = cache(lambda: self._botocore_client(service, region, LAMBDA_MAX_TIMEOUT, 1))
+        return _Invoker(quick, patient)
+
+    def _botocore_client(self, service: str, region: str, seconds: int, attempts: int) -> Any:
         # botocore alone starts faster than boto3, which only wraps it.
         import botocore.config
         import botocore.session
 
         self._session = self._session or botocore.session.get_session()
         config = botocore.config.Config(
-            retries={"mode": "standard", "total_max_attempts": 5},
-            read_timeout=LAMBDA_MAX_TIMEOUT if service == "lambda" else 60,
+            retries={"mode": "standard", "total_max_attempts": attempts},
+            connect_timeout=_STALL_SECONDS,
+            read_timeout=seconds,
         )
-        return self._session.create_client(service, region_name=region or None, config=config)
+        client = self._session.create_client(service, region_name=region or None, config=config)
+        if service == "s3":
+            _send_if_none_match_as_header(client)
+        return client
 
     def forget_clients(self) -> None:
         """A forked process must not share its parent's connections."""

@@ -11,6 +11,7 @@ Row = dict[str, Any]
 Key = tuple[str, str]
 Write = dict[str, dict[str, Any]]
 _NOTHING: Mapping[str, Any] = {}
+_RACE_REASONS = {"None", "ConditionalCheckFailed", "TransactionConflict"}
 
 
 def _typed(value: str | int) -> dict[str, str]:
@@ -68,7 +69,7 @@ class Table:
                 return
             request["ExclusiveStartKey"] = answer["LastEvaluatedKey"]
 
-    def scan_page(self, after: Row | None) -> tuple[list[Row], Row | None]:
+    def scan_page(self, after: Mapping[str, Any] | None) -> tuple[list[Row], Row | None]:
         """Some rows, and where to go on from."""
         start = {"ExclusiveStartKey": after} if after else {}
         answer = self._client.scan(TableName=self.name, ConsistentRead=True, Limit=200, **start)
@@ -91,8 +92,9 @@ class Table:
         defaults: Mapping[str, Any] = _NOTHING,
         add: Mapping[str, int] = _NOTHING,
         expect: Mapping[str, Any] = _NOTHING,
+        at_most: Mapping[str, int] = _NOTHING,
     ) -> Write:
-        """A write that succeeds only if the row has what `expect` says. None means absent."""
+        """A write that succeeds only if the row fits `expect` and `at_most`. None means absent."""
         names: dict[str, str] = {}
         operands: dict[str, Any] = {}
 
@@ -118,6 +120,7 @@ class Table:
             "REMOVE": removed,
         }
         conditions = terms(expect, "{} = {}") + [f"attribute_not_exists({n})" for n in unexpected]
+        conditions += terms(at_most, "{} <= {}")
         request = {
             "TableName": self.name,
             "Key": _key(key),
@@ -149,6 +152,10 @@ class Table:
             self._client.transact_write_items(TransactItems=list(writes))
         except Exception as error:
             if error_code(error) != "TransactionCanceledException":
+                raise
+            # Throttling and invalid writes cancel it too, and reading again mends neither.
+            reasons = getattr(error, "response", {}).get("CancellationReasons", ())
+            if {reason.get("Code", "None") for reason in reasons} - _RACE_REASONS:
                 raise
             return False
         return True

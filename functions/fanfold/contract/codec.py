@@ -1,4 +1,4 @@
-"""Payloads as JSON text, and the ids that are made from them."""
+"""Payloads as JSON text."""
 
 import dataclasses
 import datetime
@@ -9,10 +9,11 @@ import json
 import math
 import re
 import uuid
+from collections import Counter
 from typing import Any, NoReturn
 
 from fanfold.contract.errors import Refused
-from fanfold.contract.limits import MAX_PAYLOAD_BYTES, MB
+from fanfold.contract.limits import MAX_DEPTH, MAX_PAYLOAD_BYTES, MB
 
 # JSON allows these, but UTF-8 or SQS does not.
 _UNSENDABLE = re.compile("[\ud800-\udfff\ufffe\uffff]")
@@ -51,7 +52,9 @@ loads = json.JSONDecoder(parse_constant=_not_a_number).decode
 def dumps(value: Any) -> str:
     try:
         text = _encode(value)
-    except (TypeError, ValueError, RecursionError) as error:
+    except RecursionError:
+        raise _too_deep(MAX_DEPTH) from None
+    except (TypeError, ValueError) as error:
         raise Refused(f"JSON cannot hold the payload: {error}") from None
     return text if text.isascii() else _UNSENDABLE.sub(lambda m: f"\\u{ord(m[0]):04x}", text)
 
@@ -64,6 +67,45 @@ def dump_payload(value: Any) -> str:
             f"{MAX_PAYLOAD_BYTES // MB} MB. Store it in a bucket and pass its key."
         )
     return text
+
+
+def _without_lost_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    whole = dict(pairs)
+    if len(whole) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise Refused(
+            f"JSON cannot hold the payload: its keys become text, so two keys become {key!r:.80}"
+        )
+    return whole
+
+
+_loads_checked = json.JSONDecoder(object_pairs_hook=_without_lost_keys).decode
+
+
+def as_payload(value: Any) -> Any:
+    """A value from the user's code, as the next function will read it."""
+    try:
+        payload = _loads_checked(dump_payload(value))
+    except RecursionError:
+        raise _too_deep(MAX_DEPTH) from None
+    check_depth(payload, MAX_DEPTH)
+    return payload
+
+
+def check_depth(payload: Any, most: int) -> None:
+    level = [payload]
+    for _ in range(most + 1):
+        nested = [each for each in level if type(each) in (dict, list)]
+        if not nested:
+            return
+        level = [
+            inner for each in nested for inner in (each.values() if type(each) is dict else each)
+        ]
+    raise _too_deep(most)
+
+
+def _too_deep(most: int) -> Refused:
+    return Refused(f"the payload is nested more than {most} levels deep")
 
 
 def _finite(digits: str) -> float:

@@ -1,10 +1,6 @@
-"""The exceptions that steer a message, and the text that a dead letter keeps of one."""
+"""The runtime's own exceptions, and the text that a dead letter keeps of one."""
 
 from fanfold.contract.limits import ERROR_CHARACTERS
-
-
-class Drop(Exception):
-    """Raise this in a handler to end the item on purpose."""
 
 
 class Refused(ValueError):
@@ -15,8 +11,16 @@ class Malformed(Refused):
     """A message whose bookkeeping cannot be read."""
 
 
+class ReusedId(Refused):
+    """A message whose sender gave it the id of an earlier, different one."""
+
+
 class Failed(Exception):
-    """A failure in another process, of which only the description is left."""
+    """A failure that happened elsewhere. Its text is a whole description, such as "Kind: why"."""
+
+
+class Unfinished(Exception):
+    """A long job has saved its progress, and should go on in another invocation."""
 
 
 def describe(error: BaseException) -> str:
@@ -33,7 +37,7 @@ def describe_response(response: object) -> str:
     ]
 
 
-def error_code(error: Exception) -> str:
+def error_code(error: BaseException) -> str:
     """The code of an error from AWS; empty for any other."""
     response = getattr(error, "response", None)
     return response.get("Error", {}).get("Code", "") if isinstance(response, dict) else ""

@@ -10,6 +10,7 @@ SYNC_BYTES = 6 * MB
 SQS_BYTES = MB
 SNS_BYTES = 256 * KB
 EVENT_BYTES = 1_000_000
+EVENT_RESOURCE_CHARACTERS = 2048
 BATCH_ENTRIES = 10
 SQS_MAX_DELAY = 900
 SQS_MAX_RECEIVES = 1000
@@ -17,13 +18,24 @@ SQS_RETENTION = 14 * DAY
 LAMBDA_MAX_TIMEOUT = 900
 LAMBDA_MAX_RETRIES = 2
 LAMBDA_MAX_EVENT_AGE = 6 * 3600
+# A loop's history events: five for the Task, two each for a Choice and a Wait, three for a retry.
+TURN_EVENTS, RETRY_EVENTS = 9, 3
 
 # fanfold
+# What is stored keeps the first format unless a function that knows no other would misread it.
 FORMAT = 1
+NEWEST_FORMAT = 2
 MAX_PAYLOAD_BYTES = 32 * MB
 MAX_ITEMS = 2_000_000
 MAX_HOPS = 250
+# Python's JSON codec fails at about 1,000 levels, and each join adds three around its members.
+MAX_DEPTH = 200
+MAX_ATTRIBUTE_BYTES = 8 * KB
+# A throttle says nothing against a message, so it has at least this many retries.
+THROTTLE_RETRIES = 12
 MAX_ID_CHARACTERS = 1024
+# A run that never ends is forgotten after this long.
+MAX_RUN_SECONDS = 400 * DAY
 MAX_STORED = 10_000
 MAX_LISTED = 10_000
 MAX_BACKOFF = 300
@@ -34,7 +46,7 @@ HOP_BYTES = 240 * KB
 ENTRY_BYTES = 8 * KB
 # Entries of that size stay under the 400 KB of a row, and the 100 writes of a transaction.
 ROW_ENTRIES = 40
-# A partition key takes about 1,000 writes a second; a page takes that many in its life.
+# Each page has a partition key of its own, because one key takes only 1,000 KB a second.
 PAGE_ITEMS = 1000
 INLINE_MEMBERS_BYTES = 200 * KB
 # Closing a long group goes on in another invocation after this many, which frees the stream.
@@ -43,5 +55,7 @@ PAGES_AT_A_TIME = 50
 # quota, take Lambda concurrency from its own workers, and mix so many pages that no two results
 # shared a row.
 PUBLISHERS = 4
+# Items are packed only as far as leaves a list this many messages, to run in parallel.
+LEAST_PACKS = 50
 # What a function keeps back from its handler's time, to hand the results on.
 HANDOVER_SECONDS = 15

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from fanfold.contract.codec import digest, dumps
+from fanfold.contract import ids
+from fanfold.contract.codec import dumps
 from fanfold.contract.errors import Malformed
-from fanfold.contract.limits import FORMAT, MAX_ID_CHARACTERS, MAX_ITEMS
+from fanfold.contract.limits import FORMAT, MAX_ID_CHARACTERS, MAX_ITEMS, NEWEST_FORMAT
 
 DROPPED, FAILED, EMPTY = "dropped", "failed", "empty"
 
@@ -28,6 +29,20 @@ class Marker(NamedTuple):
     error: str = ""
 
 
+class Recovery(NamedTuple):
+    """The handler has failed for good, and `on_error` has yet to say what follows."""
+
+    error: str
+    attempts: int
+
+
+class GivenId(NamedTuple):
+    """The id that a sender chose, and a fingerprint that a retry of the same sending repeats."""
+
+    id: str
+    fingerprint: str
+
+
 class Message(NamedTuple):
     chain: str
     id: str
@@ -40,25 +55,54 @@ class Message(NamedTuple):
     attributes: Mapping[str, Any] = MappingProxyType({})
     lane: str = ""  # the FIFO group
     hops: int = 0
-    attempt: int = 0  # attempts used up, where a delay queue does the retrying
+    attempt: int = 0  # attempts that have failed in this function
     round: int = 0  # times dead-lettered, so that a redrive is not taken for a duplicate
-    task: Mapping[str, Any] = MappingProxyType({})  # a component's instruction to itself
+    task: Mapping[str, Any] = MappingProxyType({})  # one of `tasks`, as JSON
     failure: Mapping[str, Any] = MappingProxyType({})  # on a dead letter
+    given_id: GivenId | None = None
+    visit: int = 0  # steps that it has passed in this pipeline
+    since: int = 0  # when it began to wait for this function, which `max_age` counts from
+    batch_limit: int = 0  # the most items that it may share a call with, while a batch is halved
+    recovery: Recovery | None = None
+    token: str = ""  # names it to an outside job, in a `Callback`
+    is_result: bool = False  # the handler has run, and only handing on is left to do
 
-    def leave(self, component: str, payload: Any = None, marker: Marker | None = None) -> "Message":
-        """What leaves a component. Its id is the same on every retry."""
+    def leave(self, bucket: str, route: str = "") -> "Message":
+        """The message as the next component gets it."""
         return Message(
             self.chain,
-            digest(self.id, component),
-            payload,
+            ids.leaving(self.id, bucket, route),
+            None if self.marker else self.payload,
             scopes=self.scopes,
-            marker=marker,
+            marker=self.marker,
             lane=self.lane,
             hops=self.hops + 1,
+            given_id=self.given_id,
+        )
+
+    def item(self, scope: Scope, payload: Any = None) -> "Message":
+        """One item of the list that this message has become."""
+        item_id = ids.item(scope.group, scope.position)
+        return Message(
+            self.chain, item_id, payload, scopes=(*self.scopes, scope), hops=self.hops + 1
         )
 
     def mark(self, kind: str, error: str = "") -> Marker:
         return Marker(kind, len(self.scopes), error)
+
+    def ended(self, kind: str, error: str = "") -> "Message":
+        """The marker that tells a join, or a run, not to wait for this message."""
+        return self.afresh()._replace(
+            payload=None, stored="", marker=self.mark(kind, error), is_result=False
+        )
+
+    def afresh(self) -> "Message":
+        """The message with no history of waiting or failing."""
+        return self._replace(attempt=0, since=0, batch_limit=0, recovery=None, failure={})
+
+    def redriven(self) -> "Message":
+        """A dead letter, ready to be sent again. Our own got their next round when written."""
+        return self.afresh()._replace(hops=0, round=self.round + (not self.failure))
 
 
 _PLAIN_FIELDS = {
@@ -71,13 +115,18 @@ _PLAIN_FIELDS = {
     "round": int,
     "task": dict,
     "failure": dict,
+    "visit": int,
+    "since": int,
+    "batch_limit": int,
+    "token": str,
+    "is_result": bool,
 }
 
 
 def encode(message: Message, payload_text: str) -> str:
     """The message as JSON, around a payload that is JSON already."""
-    book: dict[str, Any] = {"v": FORMAT, "chain": message.chain, "id": message.id}
-    for name in ("scopes", "marker", *_PLAIN_FIELDS):
+    book: dict[str, Any] = {"v": _format(message), "chain": message.chain, "id": message.id}
+    for name in ("scopes", "marker", "given_id", "recovery", *_PLAIN_FIELDS):
         if value := getattr(message, name):
             book[name] = value
     route = "" if message.route is None else f',"_compose":{dumps(message.route)}'
@@ -91,6 +140,12 @@ def encode(message: Message, payload_text: str) -> str:
     return f'{head},"payload":{payload_text}}}{route}}}'
 
 
+def _format(message: Message) -> int:
+    """A reader of the first format would give any of these to the handler as a plain payload."""
+    is_newer = message.is_result or message.recovery or "pack" in message.task
+    return NEWEST_FORMAT if is_newer else FORMAT
+
+
 def is_ours(body: Any) -> bool:
     return isinstance(body, dict) and "_fanfold" in body
 
@@ -99,10 +154,10 @@ def decode(body: dict[str, Any], delivery_id: str) -> Message:
     book = body.get("_fanfold", {"v": FORMAT})
     if not isinstance(book, dict) or "v" not in book:
         raise Malformed("_fanfold must be an object with a format version in 'v'")
-    if book["v"] != FORMAT:
+    if book["v"] not in (FORMAT, NEWEST_FORMAT):
         raise Malformed(
-            f"_fanfold has format {book['v']!r}, and this function reads format {FORMAT}. "
-            "Deploy it with a newer fanfold, then redrive."
+            f"_fanfold has format {book['v']!r}, and this function reads up to "
+            f"format {NEWEST_FORMAT}. Deploy it with a newer fanfold, then redrive."
         )
     fields = {name: book[name] for name in _PLAIN_FIELDS if name in book}
     for name, value in fields.items():
@@ -122,6 +177,8 @@ def decode(body: dict[str, Any], delivery_id: str) -> Message:
         scopes=_scopes(book.get("scopes", [])),
         route=_route(body["_compose"]) if "_compose" in body else None,
         marker=_marker(book["marker"]) if "marker" in book else None,
+        given_id=_given_id(book["given_id"]) if "given_id" in book else None,
+        recovery=_recovery(book["recovery"]) if "recovery" in book else None,
         **fields,
     )
 
@@ -154,3 +211,17 @@ def _marker(marker: Any) -> Marker:
         case [str(kind), int(depth), str(error)] if kind in (DROPPED, FAILED, EMPTY):
             return Marker(kind, depth, error)
     raise Malformed("_fanfold.marker must be [kind, depth, error]")
+
+
+def _given_id(given: Any) -> GivenId:
+    match given:
+        case [str(message_id), str(fingerprint)]:
+            return GivenId(message_id, fingerprint)
+    raise Malformed("_fanfold.given_id must be [id, fingerprint]")
+
+
+def _recovery(recovery: Any) -> Recovery:
+    match recovery:
+        case [str(error), int(attempts)]:
+            return Recovery(error, attempts)
+    raise Malformed("_fanfold.recovery must be [error, attempts]")

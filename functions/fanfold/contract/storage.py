@@ -8,9 +8,10 @@ MANIFEST_KEY = "fanfold.json"
 # The functions that a relay serves. In a long pipeline, they would not fit in its environment.
 RELAY_KEY = "relay.json"
 
-# Prefixes of partition keys in a reducer's or a loop's table.
+# Prefixes of partition keys in a component's table.
 PAGE_ROWS = "page#"
 WAITING_ROWS = "inbox#"
 HEAD_ROWS = "group#"
+RUN_ROWS = "run#"
 # The index that lists open groups holds only the rows with this attribute.
 OPEN_INDEX = "open"

@@ -1,11 +1,11 @@
 """What deploy time tells run time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from fanfold.contract.codec import loads
-from fanfold.contract.limits import FORMAT
+from fanfold.contract.limits import FORMAT, NEWEST_FORMAT
 
 VARIABLE = "FANFOLD_WIRING"
 
@@ -25,6 +25,8 @@ class Target(NamedTuple):
     serial: bool = False  # a FIFO queue that keeps to one group
     table: str = ""  # a reducer's, to write members to directly
     keep: int = 0  # how long its rows live
+    runs: str = ""  # the ARN of the table of the `Runs` that it leads to
+    keep_runs: int = 0  # how long that table's rows live
 
     @property
     def region(self) -> str:
@@ -35,19 +37,39 @@ class Target(NamedTuple):
         return self.arn.endswith(".fifo")
 
 
+class Policy(NamedTuple):
+    """How a function's failures are handled."""
+
+    retries: int = 0
+    backoff: float = 0  # the longest wait after a first failure, which then doubles
+    never_retry: Sequence[str] = ()
+    on_error_retries: int | None = None  # None where there is no `on_error`
+
+
 class Wiring(NamedTuple):
-    entry: str  # the module of `fanfold.entries` that serves this function
+    entry: str  # the kind of function, which `fanfold.entries` maps to a module
     component: str
     function: str
     bucket: str
-    handler: tuple[str, ...] = ()  # folder, module, function
+    handler: tuple[str, ...] = ()  # where the importer finds the user's function
     to: tuple[Target, ...] = ()
-    # The component's own parts: "self", "dlq", "queue", "topic"…
+    # The component's own parts, such as "self", "dlq", "queue", "relay" and "on_error".
     peers: Mapping[str, Target] = MappingProxyType({})
     retries: int = 0
-    timeout: int = 0  # for one item
+    timeout: int = 0  # for one call of the handler
     backoff: float = 0
-    options: Mapping[str, Any] = MappingProxyType({})  # particular to the entry
+    options: Mapping[str, Any] = MappingProxyType({})  # one of `configs`
+    never_retry: Sequence[str] = ()
+    on_error_retries: int | None = None
+    on_error_timeout: int = 0
+    max_age: int = 0
+    max_receives: int = 0  # of its own queue
+    rate: float = 0  # calls a second
+    rate_table: str = ""
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.retries, self.backoff, self.never_retry, self.on_error_retries)
 
 
 def read_wiring(text: str) -> Wiring:
@@ -67,6 +89,8 @@ def read_ref(ref: str) -> dict[str, Any]:
         raise ValueError(
             f"{ref!r:.80} is not a component's ref. Pass the value of its `.ref` output."
         ) from None
-    if version != FORMAT:
-        raise ValueError(f"The ref has format {version}, and this fanfold reads format {FORMAT}.")
+    if version not in (FORMAT, NEWEST_FORMAT):
+        raise ValueError(
+            f"The ref has format {version}, and this fanfold reads up to format {NEWEST_FORMAT}."
+        )
     return fields

@@ -1,117 +1,126 @@
-"""Runs a handler in a child process, so that an item which hangs or crashes fails alone."""
+"""Runs the user's code in a child process, so that a hang or a crash fails one message alone."""
 
+import copy
+import fcntl
 import os
 import pickle
 import select
 import signal
 import sys
-import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from io import BufferedWriter
-from types import SimpleNamespace
 from typing import IO, Any
 
-from fanfold.contract.codec import dump_payload, loads
-from fanfold.contract.errors import Drop, Failed, Refused, describe
-from fanfold.contract.message import Message
-from fanfold.execution.current import Handling
+from fanfold.contract.errors import Failed
 from fanfold.execution.runtime import Runtime
 
-# What Lambda allows a function to start up in.
-_IMPORT_SECONDS = 10
+_TRACE = "_X_AMZN_TRACE_ID"
 
 
 class Child:
-    """One process serves item after item, and is replaced only when it dies or is killed."""
+    """One process serves call after call, and is replaced only when it dies or is stopped.
+
+    It runs `prepare` once, and then `serve` for each request.
+    """
 
     _requests: BufferedWriter
     _answers: IO[bytes]
+    _lifeline: int
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(
+        self, runtime: Runtime, prepare: Callable[[], object], serve: Callable[..., Any]
+    ) -> None:
         self._runtime = runtime
+        self._prepare = prepare
+        self._serve = serve
         self._pid = 0
-        self._ready = False
+        self._is_ready = False
 
-    def call(self, message: Message, seconds: float) -> Any:
-        # An idle child has nothing to say, unless it has died; that is not this item's fault.
-        if self._pid and select.select([self._answers], [], [], 0)[0]:
-            self._stop()
+    def wait_until_ready(self, seconds: float) -> Any:
+        """Start the process if need be, and return what `prepare` has against it, if anything.
+
+        After a TimeoutError, the process carries on preparing.
+        """
+        # An idle child has nothing to say unless it has died, which is not this message's fault.
+        if self._is_ready and select.select([self._answers], [], [], 0)[0]:
+            self.stop()
         if not self._pid:
             self._start()
-        context = _portable(self._runtime.context)
-        fields = message._replace(attributes=dict(message.attributes), task={}, failure={})
-        try:
-            if not self._ready:
-                self._ready = self._receive(max(seconds, _IMPORT_SECONDS))
-            pickle.dump((fields, context, self._runtime.cloud.now() + seconds), self._requests)
+        if self._is_ready:
+            return None
+        if (objection := self._receive(seconds)) is None:
+            self._is_ready = True
+        else:
+            self.stop()
+        return objection
+
+    def ask(self, request: tuple[Any, ...], seconds: float) -> Any:
+        context = copy.copy(self._runtime.context)
+        # A stand-in for Lambda's context may hold a function here, which pickle refuses.
+        vars(context).pop("get_remaining_time_in_millis", None)
+        with suppress(BrokenPipeError):  # reading the answer says what happened
+            self._requests.write(pickle.dumps((request, context, os.environ.get(_TRACE, ""))))
             self._requests.flush()
-            outcome, text = self._receive(seconds)
-        except TimeoutError:
-            self._stop()
-            raise TimeoutError(f"the handler timed out after {seconds:g} seconds") from None
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            raise Failed(
-                f"Crash: the handler's process ended with status {self._stop()}; "
-                "status -9 usually means that it ran out of memory"
-            ) from None
-        if outcome == "returned":
-            return loads(text)
-        raise {"dropped": Drop, "refused": Refused, "failed": Failed}[outcome](text)
+        return self._receive(seconds)
 
-    def _receive(self, seconds: float) -> Any:
-        if not select.select([self._answers], [], [], seconds)[0]:
-            raise TimeoutError
-        return pickle.load(self._answers)
-
-    def _start(self) -> None:
-        requests, answers = os.pipe(), os.pipe()
-        _flush_logs()
-        self._ready = False
-        self._pid = os.fork()
-        if not self._pid:
-            try:
-                os.close(requests[1])
-                os.close(answers[0])
-                self._serve(os.fdopen(requests[0], "rb"), os.fdopen(answers[1], "wb"))
-            finally:
-                os._exit(0)
-        os.close(requests[0])
-        os.close(answers[1])
-        self._requests = os.fdopen(requests[1], "wb")
-        self._answers = os.fdopen(answers[0], "rb")
-
-    def _stop(self) -> int:
-        os.kill(self._pid, signal.SIGKILL)
+    def stop(self) -> int:
+        """End the process, and every process that it has started. Return its exit status."""
+        os.killpg(self._pid, signal.SIGKILL)
         _, status = os.waitpid(self._pid, 0)
-        self._pid = 0
+        self._pid, self._is_ready = 0, False
+        os.close(self._lifeline)
         self._answers.close()
         # The raw file, because closing the buffer would write to the broken pipe.
         self._requests.raw.close()
         return os.waitstatus_to_exitcode(status)
 
-    def _serve(self, requests: IO[bytes], answers: IO[bytes]) -> None:
-        runtime = self._runtime
-        runtime.cloud.forget_clients()
-        handler = runtime.handler
-        answer: Any = True
+    def _receive(self, seconds: float) -> Any:
+        if not select.select([self._answers], [], [], max(seconds, 0))[0]:
+            raise TimeoutError
+        try:
+            return pickle.load(self._answers)
+        except (EOFError, pickle.UnpicklingError):
+            raise Failed(
+                f"Crash: the handler's process ended with status {self.stop()}; "
+                "status -9 usually means that it ran out of memory"
+            ) from None
+
+    def _start(self) -> None:
+        requests, answers, lifeline = os.pipe(), os.pipe(), os.pipe()
+        ours, theirs = (
+            (requests[1], answers[0], lifeline[1]),
+            (requests[0], answers[1], lifeline[0]),
+        )
+        _flush_logs()
+        self._pid = os.fork()
+        # A group of its own, which its subprocesses join. Both sides ask, as either may be first.
+        with suppress(OSError):
+            os.setpgid(self._pid, 0)
+        for pipe_end in theirs if self._pid else ours:
+            os.close(pipe_end)
+        if not self._pid:
+            try:
+                _end_with_parent(lifeline[0])
+                self._run(os.fdopen(requests[0], "rb"), os.fdopen(answers[1], "wb"))
+            finally:
+                os._exit(1)
+        self._requests, self._answers = os.fdopen(requests[1], "wb"), os.fdopen(answers[0], "rb")
+        self._lifeline = lifeline[1]
+
+    def _run(self, requests: IO[bytes], answers: IO[bytes]) -> None:
+        self._runtime.cloud.forget_clients()
+        _log_with_request_id(self._runtime)
+        answer = self._prepare()
         while True:
             _flush_logs()
-            pickle.dump(answer, answers)
+            answers.write(pickle.dumps(answer))
             answers.flush()
-            message, fields, deadline = pickle.load(requests)
-            context = _context(fields, deadline, runtime.cloud.now)
-            try:
-                with Handling(runtime, message):
-                    result = handler(message.payload, context)
-                answer = "returned", dump_payload(message.payload if result is None else result)
-            except Drop:
-                answer = "dropped", ""
-            except Refused as error:
-                answer = "refused", str(error)
-            except (Exception, SystemExit) as error:
-                # The frames only: an exception's text may quote the payload.
-                traceback.print_tb(error.__traceback__)
-                answer = "failed", describe(error)
+            # Lambda renews the context and the trace for each invocation, but only in the parent.
+            request, self._runtime.context, trace = pickle.load(requests)
+            if trace:
+                os.environ[_TRACE] = trace
+            answer = self._serve(*request)
 
 
 def _flush_logs() -> None:
@@ -119,29 +128,20 @@ def _flush_logs() -> None:
     sys.stderr.flush()
 
 
-_CONTEXT = (
-    "aws_request_id",
-    "function_name",
-    "function_version",
-    "invoked_function_arn",
-    "memory_limit_in_mb",
-    "log_group_name",
-    "log_stream_name",
-)
+def _end_with_parent(lifeline: int) -> None:
+    """When the parent's end of the pipe closes, the kernel sends this group a fatal SIGIO."""
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _portable(context: Any) -> dict[str, Any]:
-    fields = {name: getattr(context, name, None) for name in _CONTEXT}
-    return {**fields, "trace": os.environ.get("_X_AMZN_TRACE_ID", "")}
+def _log_with_request_id(runtime: Runtime) -> None:
+    """Lambda's own filter gives each log record the request id that the fork happened to copy."""
+    import logging
 
+    def correct(record: logging.LogRecord) -> bool:
+        record.aws_request_id = getattr(runtime.context, "aws_request_id", "")
+        record.tenant_id = getattr(runtime.context, "tenant_id", None)
+        return True
 
-def _context(fields: dict[str, Any], deadline: float, now: Callable[[], float]) -> Any:
-    # Lambda sets this for each invocation, in the parent only.
-    if trace := fields.pop("trace"):
-        os.environ["_X_AMZN_TRACE_ID"] = trace
-    return SimpleNamespace(
-        **fields,
-        identity=None,
-        client_context=None,
-        get_remaining_time_in_millis=lambda: max(0, int((deadline - now()) * 1000)),
-    )
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(correct)

@@ -1,18 +1,23 @@
 """Tells the user's handler which message it is handling."""
 
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+from fanfold.contract import ids
 from fanfold.contract.message import Message
+from fanfold.execution.runtime import Runtime
 
-Handler = Callable[[Any, Any], Any]
+
+class BatchItem(NamedTuple):
+    id: str
+    index: int | None  # type: ignore[assignment]  # hides tuple.index
 
 
 class Current:
-    """The message being handled."""
+    """The message being handled. Outside a handler, it has harmless defaults."""
 
-    def __init__(self, message: Message | None = None) -> None:
+    def __init__(self, message: Message | None = None, batch: Sequence[Message] = ()) -> None:
         message = message or Message("local", "local")
         scope = message.scopes[-1] if message.scopes else None
         self.chain: str = message.chain
@@ -21,16 +26,34 @@ class Current:
         self.total: int | None = scope.total if scope else None
         self.attributes: dict[str, Any] = dict(message.attributes)
         self.route: list[str] = list(message.route or ())
+        self.attempt: int = message.recovery.attempts if message.recovery else message.attempt + 1
+        self.token: str = message.token
+        self.batch: list[BatchItem] = [
+            BatchItem(each.id, each.scopes[-1].position if each.scopes else None) for each in batch
+        ]
+
+
+class _NoRoute(list[str]):
+    """In a unit test there is no pipeline, so a handler may skip any step."""
+
+    def remove(self, step: str) -> None:
+        if step in self:
+            super().remove(step)
 
 
 class Handling:
     """What `fanfold.current`, `members` and `send` know while a handler runs."""
 
-    def __init__(self, runtime: Any, message: Message) -> None:
+    def __init__(self, runtime: Runtime, message: Message, batch: Sequence[Message] = ()) -> None:
         self.runtime = runtime
-        self.hops = message.hops
-        self.current = Current(message)
+        self.message = message
+        self.current = Current(message, batch)
         self.sent: Counter[str] = Counter()
+
+    @property
+    def id(self) -> str:
+        wiring = self.runtime.wiring
+        return ids.handling(self.message.id, wiring.bucket, wiring.function, self.message.visit)
 
     def __enter__(self) -> Current:
         global handling
@@ -42,9 +65,14 @@ class Handling:
         handling = None
 
 
-# Not a context variable, which the handler's own threads would not see.
+# This is no context variable, because the handler's own threads would not see one.
 handling: Handling | None = None
 
 
 def current() -> Current:
-    return handling.current if handling else Current()
+    """The message that the running handler was given."""
+    if handling:
+        return handling.current
+    outside = Current()
+    outside.route = _NoRoute()
+    return outside

@@ -9,6 +9,10 @@ from fanfold.contract.message import Message
 _T = TypeVar("_T")
 
 
+class OutOfTime(TimeoutError):
+    """The handler has used up its `timeout`."""
+
+
 class _TimeIsUp(BaseException):
     """Not an Exception, which the handler might catch and carry on from."""
 
@@ -18,8 +22,9 @@ def _interrupt(*_: object) -> None:
 
 
 class Host:
-    # Whether a handler that shares its invocation with other items gets a child process.
+    # Whether the handler gets a process of its own.
     isolates = True
+    _last_error: BaseException | None = None
 
     def load(self, source: Sequence[str]) -> Callable[..., Any]:
         """Import the function that `Wiring.handler` names."""
@@ -28,7 +33,7 @@ class Host:
         return importer.load(source)
 
     def run(self, call: Callable[[], _T], seconds: float) -> _T:
-        """Run some of the user's code, and raise TimeoutError if it outlasts `seconds`.
+        """Run some of the user's code, and raise OutOfTime if it outlasts `seconds`.
 
         All of the user's code passes through here, a generator's one item at a time.
         """
@@ -40,7 +45,7 @@ class Host:
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
         except _TimeIsUp:
-            raise TimeoutError(f"the handler timed out after {seconds:g} seconds") from None
+            raise OutOfTime from None
 
     def completed(self, message: Message) -> None:
         """Hear that the handler has returned for this message's payload."""
@@ -49,5 +54,8 @@ class Host:
         """Hear of the handler's error, in the process that raised it."""
         import traceback
 
-        # Only the frames are logged, because an exception's text may quote the payload.
-        traceback.print_tb(error.__traceback__)
+        # Every message of a batch shares one error.
+        if error is not self._last_error:
+            self._last_error = error
+            # Only the frames are logged, because an exception's text may quote the payload.
+            traceback.print_tb(error.__traceback__)

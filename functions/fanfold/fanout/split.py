@@ -1,100 +1,158 @@
-"""Opens a scope: publishes a list's items, or gives one payload to every branch."""
+"""A fan-out's `load` function, which saves a list and publishes its items."""
 
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from fanfold.contract.codec import digest, search
-from fanfold.contract.message import DROPPED, EMPTY, Marker, Message, Scope
+from fanfold.contract.codec import dumps, search, size
+from fanfold.contract.configs import SplitConfig
+from fanfold.contract.limits import MAX_ATTRIBUTE_BYTES
+from fanfold.contract.message import EMPTY, Marker, Message, Scope, encode
 from fanfold.contract.storage import DATA
+from fanfold.contract.tasks import Pack, Publish, task_of, with_task
+from fanfold.delivery.invocation import Invocations
+from fanfold.execution.runner import Runner
 from fanfold.execution.runtime import Runtime
+from fanfold.execution.work import each_alone
 from fanfold.lists import saved as lists
-from fanfold.lists.loading import saved_list
+from fanfold.lists.loading import Loading
+from fanfold.transport.services import Failures
 
 
-def handle(runtime: Runtime, event: Any) -> None:
-    message = runtime.receive(event)
-    if message is None:
-        return
-    group = digest(message.id, runtime.wiring.bucket)
-    with runtime.logging(message) as line:
-        if message.marker:
-            _pass_through(runtime, message, group, message.marker)
-        elif "branches" in runtime.options:
-            _start_branches(runtime, runtime.open(message), group)
-        elif "chunks" in message.task:
-            saved = lists.read(runtime.objects, group)
-            _publish(runtime, message, group, saved, range(*message.task["chunks"]))
-        else:
-            saved = saved_list(runtime, message, group)
-            line["items"] = saved.total
-            if saved.dropped:
-                line["outcome"] = DROPPED
-                _pass_through(runtime, message, group, message.mark(DROPPED))
-            elif not saved.total:
-                _pass_through(runtime, message, group, Marker(EMPTY, len(message.scopes) + 1))
-            elif len(saved.starts) == 1:
-                _publish(runtime, message, group, saved, range(1))
-            else:
-                chunks = range(len(saved.starts))
-                share = -(-len(chunks) // runtime.cloud.sizes.publishers)
-                for start in chunks[::share]:
-                    _delegate(runtime, message, chunks[start : start + share])
+def start(runtime: Runtime) -> Callable[[Any], Any]:
+    work = Branching(runtime) if runtime.config(SplitConfig).branches else Spraying(runtime)
+    return Invocations(Runner(work)).handle
 
 
-def _item(message: Message, scope: Scope, payload: Any) -> Message:
-    return Message(
-        message.chain,
-        digest(scope.group, scope.position),
-        payload,
-        scopes=(*message.scopes, scope),
-        hops=message.hops + 1,
-    )
+class _Splitting(Loading):
+    """Opens a scope, for an `All` to close."""
 
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self.config = runtime.config(SplitConfig)
 
-def _pass_through(runtime: Runtime, message: Message, group: str, marker: Marker) -> None:
-    runtime.send_on([_item(message, Scope(group, 0, 0), None)._replace(marker=marker)])
-
-
-def _start_branches(runtime: Runtime, message: Message, group: str) -> None:
-    branches = runtime.options["branches"]
-    for index, branch in enumerate(branches):
-        item = _item(message, Scope(group, index, len(branches)), message.payload)
-        runtime.sender.post(runtime.sibling(branch), item._replace(attributes=message.attributes))
-
-
-def _delegate(runtime: Runtime, message: Message, chunks: range) -> None:
-    task = {"chunks": [chunks.start, chunks.stop]}
-    part = Message(message.chain, message.id, scopes=message.scopes, hops=message.hops, task=task)
-    runtime.sender.post(runtime.peers["self"], part)
-
-
-def _publish(
-    runtime: Runtime, message: Message, group: str, saved: lists.SavedList, chunks: range
-) -> None:
-    """Publish the first chunk, and leave the others to the next invocation."""
-    items = [
-        _item(message, Scope(group, index, saved.total), payload)._replace(
-            attributes=_attributes(runtime, payload)
+    def hand_on(self, finished: Sequence[Message]) -> Failures:
+        return each_alone(
+            lambda each: self.skip(each, each.marker) if each.marker else self.split(each), finished
         )
-        for index, payload in enumerate(saved.chunk(chunks.start), saved.starts[chunks.start])
-    ]
-    failures = runtime.sender.try_send([runtime.peers["topic"]], items)
-    # Noted, so that a retry of this chunk does not publish all the later ones again.
-    note = f"{DATA}delegated/{group}/{chunks.start}"
-    if len(chunks) > 1 and runtime.objects.get(note) is None:
-        _delegate(runtime, message, chunks[1:])
-        runtime.objects.put(note, "")
-    for error in failures.values():
-        raise error
+
+    def skip(self, message: Message, marker: Marker) -> None:
+        """Send a marker past the workers, as the only item of an empty scope."""
+        item = message.item(Scope(self.scope_of(message), 0, 0))
+        self.runtime.send_on([item._replace(marker=marker)])
+
+    def split(self, message: Message) -> None:
+        raise NotImplementedError
 
 
-def _attributes(runtime: Runtime, payload: Any) -> dict[str, Any]:
-    found = {}
-    for name, expression in runtime.options.get("attributes", {}).items():
+class Branching(_Splitting):
+    """A `Parallel` gives one payload to every branch."""
+
+    def produce_without_handler(self, message: Message) -> Message:
+        self.claim_id(message)
+        return message
+
+    def split(self, message: Message) -> None:
+        branches = self.config.branches
+        for index, branch in enumerate(branches):
+            item = message.item(
+                Scope(self.scope_of(message), index, len(branches)), message.payload
+            )
+            target = self.runtime.sibling(branch)
+            self.runtime.sender.post(target, item._replace(attributes=message.attributes))
+
+
+class Spraying(_Splitting):
+    def split(self, message: Message) -> None:
+        objects = self.runtime.objects
+        if isinstance(task := task_of(message), Publish):
+            self._publish(message, lists.read(objects, self.scope_of(message)), task)
+            return
+        saved = lists.SavedList(objects, message.payload)
+        chunks, pack_size = range(len(saved.starts)), self._pack_size(saved.total)
+        if not saved.total:
+            self.skip(message, Marker(EMPTY, len(message.scopes) + 1))
+        elif len(chunks) == 1:
+            self._publish(message, saved, Publish([0, 1], pack_size))
+        else:
+            share = -(-len(chunks) // self.runtime.cloud.sizes.publishers)
+            for first in chunks[::share]:
+                self._delegate(
+                    message, Publish([first, min(first + share, len(chunks))], pack_size)
+                )
+
+    def log_fields(self, finished: Message) -> dict[str, Any]:
+        return {} if finished.task else {"items": finished.payload["total"]}
+
+    def _pack_size(self, total: int) -> int:
+        """A short list is not packed, so that its items spread over many invocations."""
+        pack_size = min(self.config.pack_size, total // self.runtime.cloud.sizes.least_packs)
+        return pack_size if pack_size > 1 and not self._has_other_subscribers() else 1
+
+    def _has_other_subscribers(self) -> bool:
+        topic = self.runtime.peers["topic"]
         try:
-            value = search(expression, payload)
-        except ValueError:  # one odd item must not hold up the list
-            continue
-        # SNS refuses an empty attribute.
-        if value is not None and value != "":
-            found[name] = value
-    return found
+            listed = self.runtime.cloud.client("sns").list_subscriptions_by_topic(
+                TopicArn=topic.arn
+            )
+        except Exception:  # SNS allows few of these calls, and single items are always right
+            return True
+        return len(listed["Subscriptions"]) > 1 or bool(listed.get("NextToken"))
+
+    def _delegate(self, message: Message, task: Publish) -> None:
+        part = Message(message.chain, message.id, scopes=message.scopes, hops=message.hops)
+        self.runtime.sender.post(self.runtime.peers["self"], with_task(part, task))
+
+    def _publish(self, message: Message, saved: lists.SavedList, task: Publish) -> None:
+        """Publish the task's first chunk, and leave the others to the next invocation."""
+        runtime, (first, stop) = self.runtime, task.chunks
+        scope = Scope(self.scope_of(message), saved.starts[first], saved.total)
+        payloads = saved.chunk(first)
+        if task.pack_size > 1:
+            target, sent = "packs", list(self._packs(message, scope, payloads, task.pack_size))
+        else:
+            target, sent = "topic", list(self._singles(message, scope, payloads))
+        failures = runtime.sender.try_send([runtime.peers[target]], sent)
+        # It is noted, so that a retry of this chunk does not publish all the later ones again.
+        note = f"{DATA}delegated/{scope.group}/{first}"
+        if first + 1 < stop and runtime.objects.get(note) is None:
+            self._delegate(message, task._replace(chunks=[first + 1, stop]))
+            runtime.objects.put(note, "")
+        for error in failures.values():
+            raise error
+
+    def _singles(self, message: Message, first: Scope, payloads: list[Any]) -> Iterator[Message]:
+        for position, payload in enumerate(payloads, first.position):
+            item = message.item(first._replace(position=position), payload)
+            yield item._replace(attributes=self._attributes(payload))
+
+    def _packs(
+        self, message: Message, first: Scope, payloads: list[Any], most: int
+    ) -> Iterator[Message]:
+        empty = Message(message.chain, message.id, scopes=message.scopes, hops=message.hops)
+        longest = with_task(empty, Pack(first.group, first.total, first.total))
+        room = self.runtime.cloud.sizes.hop_bytes - size(encode(longest, "[]"))
+        weights = [size(dumps(payload)) + 1 for payload in payloads]
+        start = 0
+        while start < len(payloads):
+            stop, weight = start + 1, weights[start]
+            while stop < min(start + most, len(payloads)) and weight + weights[stop] <= room:
+                stop, weight = stop + 1, weight + weights[stop]
+            position = first.position + start
+            if stop == start + 1:  # it may be so large that it goes through the bucket
+                yield message.item(first._replace(position=position), payloads[start])
+            else:
+                pack = empty._replace(payload=payloads[start:stop])
+                yield with_task(pack, Pack(first.group, position, first.total))
+            start = stop
+
+    def _attributes(self, payload: Any) -> dict[str, Any]:
+        """One odd item must not hold up the list, so what SNS would refuse is left out."""
+        found = {}
+        for name, expression in self.config.attributes.items():
+            try:
+                value = search(expression, payload)
+                if value not in (None, "") and len(ascii(value)) <= MAX_ATTRIBUTE_BYTES:
+                    found[name] = value
+            except ValueError:
+                continue
+        return found

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from fanfold.aws.bucket import REFERENCE, Bucket, page_key
+from fanfold.aws.bucket import Bucket
 from fanfold.aws.table import Row, Table
-from fanfold.contract.codec import dump_payload, dumps, loads, size
-from fanfold.contract.limits import FORMAT
+from fanfold.contract.codec import check_depth, dump_payload, dumps, loads, size
+from fanfold.contract.limits import FORMAT, MAX_DEPTH
 from fanfold.contract.message import DROPPED, FAILED
-from fanfold.contract.storage import PAGE_ROWS, PAYLOADS
+from fanfold.contract.storage import PAGE_ROWS
+from fanfold.gathered.references import page_key
 
 VALUE, STORED = "v", "s"
 
@@ -55,6 +56,8 @@ class Tally(NamedTuple):
 
 
 def member(position: int, payload: Any, objects: Bucket) -> Entry:
+    # A member may itself be a reduced event, which is a few levels deeper than what it holds.
+    check_depth(payload, 2 * MAX_DEPTH)
     text = dump_payload(payload)
     if size(text) <= objects.cloud.sizes.entry_bytes:
         return Entry(position, VALUE, payload)
@@ -74,11 +77,12 @@ def entries_of(row: Row) -> list[Entry]:
 
 
 def merge(rows: Iterable[Row]) -> list[Entry]:
-    """One entry for each position, in order. Any outcome outranks a failure."""
+    """One entry for each position, in order. A result outranks a drop, and a drop a failure."""
     chosen: dict[int, Entry] = {}
     for row in rows:
         for entry in entries_of(row):
-            if entry.position not in chosen or chosen[entry.position].kind == FAILED:
+            known = chosen.get(entry.position)
+            if known is None or known.kind == FAILED or (entry.is_member and not known.is_member):
                 chosen[entry.position] = entry
     return [chosen[position] for position in sorted(chosen)]
 
@@ -103,21 +107,3 @@ def read_frozen(objects: Bucket, group: str, page: int) -> list[Entry]:
 def payloads(read: Callable[[int], Sequence[Entry]], pages: int, objects: Bucket) -> Iterator[Any]:
     for page in range(pages):
         yield from (entry.payload(objects) for entry in read(page) if entry.is_member)
-
-
-def carry_members(text: str, source: Bucket, destination: Bucket) -> None:
-    """Copy what the reduced events in `text` refer to: a function reads its own bucket only."""
-    if source.bucket == destination.bucket or "?pages=" not in text:
-        return
-    for _, group, pages in sorted(set(REFERENCE.findall(text))):
-        for page in range(int(pages)):
-            content = source.get(page_key(group, page))
-            if content is None:
-                break  # only text that looks like a reference
-            for _, kind, value in loads(content)["entries"]:
-                if kind == STORED:
-                    payload = dumps(source.fetch(value[0]))
-                    carry_members(payload, source, destination)
-                    destination.put(PAYLOADS + value[0], payload)
-            carry_members(content, source, destination)
-            destination.put(page_key(group, page), content)

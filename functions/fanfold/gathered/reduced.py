@@ -1,15 +1,18 @@
 """The reduced event: a CloudEvents 1.0 object that holds a group's members, or refers to them."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from fanfold.aws.bucket import REFERENCE, Bucket
+from fanfold.aws.bucket import Bucket
+from fanfold.aws.cloud import Cloud
+from fanfold.contract.codec import loads
+from fanfold.contract.errors import Failed, error_code
 from fanfold.contract.limits import MAX_LISTED
 from fanfold.contract.message import FAILED
 from fanfold.contract.names import slug
-from fanfold.contract.storage import MEMBERS
 from fanfold.gathered import pages
+from fanfold.gathered.references import Reference, page_key, references_in
 
 TYPE = "fanfold.reduced"
 
@@ -45,23 +48,45 @@ def build(
     }
     if tally.bytes <= sizes.inline_members_bytes:
         return {**event, "data": {**data, "members": [*pages.payloads(read, tally.pages, objects)]}}
-    reference = f"s3://{objects.bucket}/{MEMBERS}{group}/?pages={tally.pages}"
-    return {**event, "data": {**data, "reference": reference}}
+    reference = Reference(objects.bucket, group, tally.pages)
+    return {**event, "data": {**data, "reference": str(reference)}}
 
 
 def is_reduced(payload: Any) -> bool:
     return isinstance(payload, dict) and payload.get("type") == TYPE
 
 
-def members(event: Any, open_bucket: Callable[[str], Bucket]) -> Iterator[Any]:
+def members(event: Any, cloud: Cloud, own_bucket: str = "") -> Iterator[Any]:
     match event:
         case {"data": {"members": list(inline)}}:
             return iter(inline)
-        case {"data": {"reference": str(text)}} if reference := REFERENCE.fullmatch(text):
-            objects = open_bucket(reference[1])
-            read = functools.partial(pages.read_frozen, objects, reference[2])
-            return pages.payloads(read, int(reference[3]), objects)
+        case {"data": {"reference": str(text)}} if found := references_in(text):
+            return _stored_members(found[0], cloud, own_bucket)
     raise TypeError(
         "fanfold.members() takes the reduced event of a Reducer or a loop, "
         f"with data.members or data.reference; this {type(event).__name__} has neither"
     )
+
+
+def _stored_members(reference: Reference, cloud: Cloud, own_bucket: str) -> Iterator[Any]:
+    # An event that came by `to=` has brought its members along. Any other has left them behind.
+    objects = Bucket(cloud, own_bucket)
+    first = objects.get(page_key(reference.group, 0)) if own_bucket else None
+    if first is None:
+        objects = Bucket(cloud, reference.bucket)
+
+    def read(page: int) -> list[pages.Entry]:
+        if page == 0 and first:
+            return [pages.Entry(*entry) for entry in loads(first)["entries"]]
+        return pages.read_frozen(objects, reference.group, page)
+
+    try:
+        yield from pages.payloads(read, reference.pages, objects)
+    except Exception as error:
+        if error_code(error) != "AccessDenied":
+            raise
+        raise Failed(
+            f"AccessDenied: the event's members are in the bucket {reference.bucket}. To read "
+            "them, this code needs ff.read() of the reducer or loop that made the event. "
+            "If it has that, the members have expired."
+        ) from None

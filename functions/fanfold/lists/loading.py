@@ -1,65 +1,72 @@
-"""Gets a fan-out's or a loop's input from `load`, or from the payload."""
+"""What a fan-out and a loop share: getting a message's list, from `load` or from the payload."""
 
-from collections.abc import Callable, Iterator, Sized
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from fanfold.contract.errors import Refused
-from fanfold.contract.message import Message
-from fanfold.execution.current import Handling
-from fanfold.execution.runtime import Runtime
+from fanfold.contract import ids
+from fanfold.contract.codec import digest, dumps
+from fanfold.contract.errors import ReusedId
+from fanfold.contract.message import DROPPED, GivenId, Message
+from fanfold.contract.storage import DATA
+from fanfold.execution.handler import Call
+from fanfold.execution.outcomes import Outcome
+from fanfold.execution.work import Work
 from fanfold.gathered import reduced
 from fanfold.lists import saved as lists
 
-_END = object()
+
+class Loading(Work):
+    """A finished message's payload is the index of its saved list."""
+
+    keeps_results = False  # a retry finds the saved list, and does not call `load` again
+    saves_lists = True
+
+    def scope_of(self, message: Message) -> str:
+        return ids.scope(message.id, self.runtime.wiring.bucket)
+
+    def needs_handler(self, message: Message) -> bool:
+        return super().needs_handler(message) and not message.task
+
+    def call(self, messages: Sequence[Message], call: Call) -> list[Outcome]:
+        [message] = messages
+        return [self.produce(message, lambda: call(message.payload))]
+
+    def produce_without_handler(self, message: Message) -> Message:
+        return message if message.task else self.produce(message, lambda: message.payload)
+
+    def produce(self, message: Message, result: Callable[[], Any]) -> Message:
+        given = message.given_id
+        saved = lists.save(
+            self.runtime.objects,
+            self.scope_of(message),
+            lambda: self._items(result()),
+            given.fingerprint if given else "",
+        )
+        is_from_another = saved.sender and given and saved.sender != given.fingerprint
+        if given and is_from_another and saved.content != lists.content_of(self._items(result())):
+            raise _reused(given)
+        return message.ended(DROPPED) if saved.dropped else message._replace(payload=saved.index)
+
+    def claim_id(self, message: Message) -> None:
+        """Refuse a reused id, where there is no list to compare."""
+        if given := message.given_id:
+            ours = [given.fingerprint, digest(message.payload)]
+            key = f"{DATA}claims/{self.scope_of(message)}"
+            sender, content = self.runtime.objects.once(key, lambda: dumps(ours))
+            if sender != ours[0] and content != ours[1]:
+                raise _reused(given)
+
+    def _items(self, loaded: Any) -> Iterable[Any]:
+        wiring = self.runtime.wiring
+        if wiring.handler:
+            return lists.check_items(loaded, "what `load` returns")
+        if reduced.is_reduced(loaded):
+            return reduced.members(loaded, self.runtime.cloud, wiring.bucket)
+        return lists.check_items(loaded, "with no `load`, the payload")
 
 
-def saved_list(runtime: Runtime, message: Message, group: str) -> lists.SavedList:
-    def items() -> Iterator[Any]:
-        payload = runtime.open(message).payload
-        if runtime.wiring.handler:
-            yield from _loaded(runtime, payload)
-        elif reduced.is_reduced(payload):
-            yield from reduced.members(payload, lambda _: runtime.objects)
-        else:
-            yield from lists.check_items(payload, "with no `load`, the payload")
-
-    with Handling(runtime, message):
-        return lists.save(runtime.objects, group, items)
-
-
-def first_state(runtime: Runtime, message: Message) -> Any:
-    payload = runtime.open(message).payload
-    with Handling(runtime, message):
-        state = _Timer(runtime).run(partial(runtime.handler, payload, runtime.context))
-    if state is None and runtime.wiring.handler:
-        raise Refused("`load` must return the first state, but it returned None")
-    return state
-
-
-def _loaded(runtime: Runtime, payload: Any) -> Iterator[Any]:
-    timer = _Timer(runtime)
-    result = timer.run(partial(runtime.handler, payload, runtime.context))
-    items = lists.check_items(result, "what `load` returns")
-    if isinstance(items, Sized):
-        return iter(items)
-    # A generator's code runs while it is read, so that too is the handler's time.
-    following = partial(next, iter(items), _END)
-    return iter(lambda: timer.run(following), _END)
-
-
-class _Timer:
-    """Counts only the handler's time. The function has longer, to save and publish the list."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._left = float(runtime.wiring.timeout)
-
-    def run(self, call: Callable[[], Any]) -> Any:
-        runtime, started = self._runtime, self._runtime.cloud.now()
-        try:
-            return runtime.host.run(call, self._left) if runtime.wiring.timeout else call()
-        except TimeoutError:
-            raise TimeoutError(f"`load` timed out after {runtime.wiring.timeout} seconds") from None
-        finally:
-            self._left -= runtime.cloud.now() - started
+def _reused(given: GivenId) -> ReusedId:
+    return ReusedId(
+        f"the id {given.id!r:.200} was given to an earlier, different message. "
+        "Give each message an id of its own. A redrive runs this one as well."
+    )

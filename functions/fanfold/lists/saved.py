@@ -1,13 +1,15 @@
 """A fan-out's or a loop's list, saved once in chunks, so that every retry sees the same one."""
 
 import bisect
-from collections.abc import Callable, Iterable, Mapping, Set, Sized
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set, Sized
 from typing import Any
 
 from fanfold.aws.bucket import Bucket
-from fanfold.contract.codec import dump_payload, dumps, size
-from fanfold.contract.errors import Drop, Refused
+from fanfold.contract.codec import as_payload, dumps, size
+from fanfold.contract.errors import Refused
 from fanfold.contract.limits import FORMAT, MAX_ITEMS, MB
+from fanfold.contract.steering import Drop
 from fanfold.contract.storage import DATA
 
 
@@ -17,6 +19,9 @@ class SavedList:
         self.dropped: bool = index.get("dropped", False)
         self.total: int = index.get("total", 0)
         self.starts: list[int] = index.get("starts", [])
+        self.sender: str = index.get("sender", "")
+        self.content: str = index.get("content", "")
+        self.index = index
         self._folder = index.get("folder")
         # A short list lives in its index.
         self._held = (0, index["items"]) if "items" in index else (-1, [])
@@ -40,14 +45,27 @@ def read(objects: Bucket, group: str) -> SavedList:
     return SavedList(objects, objects.read(_key(group)))
 
 
-def save(objects: Bucket, group: str, load: Callable[[], Iterable[Any]]) -> SavedList:
+def save(
+    objects: Bucket, group: str, load: Callable[[], Iterable[Any]], sender: str = ""
+) -> SavedList:
+    """The list that was saved first. `sender` is kept with it, to tell a retry from a reused id."""
+
     def make() -> str:
+        folder = f"{_key(group)}-{objects.cloud.token()}"
         try:
-            return _write_chunks(objects, f"{_key(group)}-{objects.cloud.token()}", load())
+            return _write_chunks(objects, folder, _as_texts(load()), sender)
         except Drop:
-            return dumps({"v": FORMAT, "dropped": True})
+            return dumps({"v": FORMAT, "dropped": True, "sender": sender})
 
     return SavedList(objects, objects.once(_key(group), make))
+
+
+def content_of(items: Iterable[Any]) -> str:
+    """What `SavedList.content` would be for these items."""
+    content = hashlib.sha256()
+    for text in _as_texts(items):
+        content.update(f"{text},".encode())
+    return content.hexdigest()
 
 
 def check_items(items: Any, subject: str) -> Iterable[Any]:
@@ -65,24 +83,37 @@ def _check_length(length: int) -> None:
         raise Refused(f"the list has more than {MAX_ITEMS:,} items. Nest two fan-outs.")
 
 
-def _write_chunks(objects: Bucket, folder: str, items: Iterable[Any]) -> str:
-    starts, total = [0], 0
+def _as_texts(items: Iterable[Any]) -> Iterator[str]:
+    count = 0
+    try:
+        for count, item in enumerate(items, 1):
+            _check_length(count)
+            yield dumps(as_payload(item))
+    except Drop:
+        # It ends a generator. Only one that has yielded nothing drops the whole message.
+        if not count:
+            raise
+
+
+def _write_chunks(objects: Bucket, folder: str, texts: Iterable[str], sender: str) -> str:
+    starts, total, content = [0], 0, hashlib.sha256()
     chunk: list[str] = []
     weight = 0
 
     def flush() -> None:
         objects.put(f"{folder}/{len(starts) - 1}", f"[{','.join(chunk)}]")
 
-    for item in items:
+    for text in texts:
         if len(chunk) == objects.cloud.sizes.page_items or weight > MB:
             flush()
             starts.append(total)
             chunk, weight = [], 0
-        chunk.append(dump_payload(item))
-        weight += size(chunk[-1])
+        chunk.append(text)
+        content.update(f"{text},".encode())
+        weight += size(text)
         total += 1
-        _check_length(total)
-    index = dumps({"v": FORMAT, "total": total, "starts": starts, "folder": folder})
+    about = {"sender": sender, "content": content.hexdigest()} if sender else {}
+    index = dumps({"v": FORMAT, "total": total, "starts": starts, "folder": folder, **about})
     if len(starts) == 1:
         return f'{index[:-1]},"items":[{",".join(chunk)}]}}'
     flush()

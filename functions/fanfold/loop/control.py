@@ -1,93 +1,130 @@
-"""A loop's `load` function: starts a run, its successors and its redrives, and records failure."""
+"""A loop's `load` function. It starts each execution, and dead-letters a loop that has failed."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from fanfold.contract.codec import dumps, json_or_text
-from fanfold.contract.errors import Drop, describe_response, error_code
-from fanfold.contract.message import DROPPED, FAILED, Message
+from fanfold.contract.codec import as_payload, dumps, json_or_text
+from fanfold.contract.errors import Refused, describe_response, error_code
+from fanfold.contract.message import DROPPED, FAILED, Message, Recovery, decode
+from fanfold.contract.steering import Drop
+from fanfold.contract.tasks import MORE, Cursor, task_of, with_task
+from fanfold.delivery.invocation import Invocations
+from fanfold.execution.runner import Runner
 from fanfold.execution.runtime import Runtime
+from fanfold.execution.work import each_alone
 from fanfold.gathered import pages
 from fanfold.lists import saved as lists
-from fanfold.lists.loading import first_state, saved_list
-from fanfold.loop.progress import MORE, Cursor, Run
+from fanfold.lists.loading import Loading
+from fanfold.loop.progress import Progress
+from fanfold.transport.services import Failures
 
 
-def handle(runtime: Runtime, event: Any) -> None:
-    message = runtime.receive(event)
-    if message is None:
-        return
-    run = Run(runtime, message)
-    with runtime.logging(message) as line:
+def start(runtime: Runtime) -> Callable[[Any], Any]:
+    invocations = Invocations(Runner(Starting(runtime)))
+
+    def handle(event: Any) -> Any:
+        match event:
+            case {"_fanfold": {"task": {"status": _}}}:
+                # The state machine, or a redrive, is calling. An error is theirs to retry.
+                return _follow_cursor(runtime, decode(event, runtime.context.aws_request_id))
+        return invocations.handle(event)
+
+    return handle
+
+
+class Starting(Loading):
+    def produce(self, message: Message, result: Callable[[], Any]) -> Message:
+        progress = Progress(self.runtime, message)
+        if progress.config.until is None:
+            return super().produce(message, result)
+        self.claim_id(message)
+        [first] = progress.entries(0, 1) or [progress.record(self._first_state(result))]
+        return message.ended(DROPPED) if first.kind == DROPPED else message._replace(payload={})
+
+    def _first_state(self, result: Callable[[], Any]) -> pages.Entry:
+        try:
+            state = as_payload(result())
+        except Drop:
+            return pages.Entry(0, DROPPED)
+        if state is None and self.runtime.wiring.handler:
+            raise Refused("`load` must return the first state, but it returned None")
+        return pages.member(0, state, self.runtime.objects)
+
+    def hand_on(self, finished: Sequence[Message]) -> Failures:
+        return each_alone(self._begin, finished)
+
+    def _begin(self, message: Message) -> None:
+        progress = Progress(self.runtime, message)
         if message.marker:
-            runtime.sender.send([runtime.peers["finish"]], [message])
-        elif "status" not in message.task:
-            if not _begin(run, message):
-                line["outcome"] = DROPPED
-                dropped = run.message._replace(marker=message.mark(DROPPED))
-                runtime.sender.send([runtime.peers["finish"]], [dropped])
-        elif (cursor := Cursor(**message.task)).has_failed:
-            line["outcome"] = "dead-lettered"
-            _give_up(run, cursor)
+            progress.finish(progress.message._replace(marker=message.marker))
         else:
-            _execute(run, cursor._replace(leg=cursor.leg + 1))
+            _execute(progress, Cursor(total=message.payload.get("total", 0)))
 
 
-def _begin(run: Run, message: Message) -> bool:
-    """Start the run, unless `load` drops the message."""
-    if run.until is None:
-        saved = saved_list(run.runtime, message, run.group)
-        dropped, total = saved.dropped, saved.total
+def _follow_cursor(runtime: Runtime, message: Message) -> None:
+    progress, cursor, started = Progress(runtime, message), task_of(message), runtime.cloud.now()
+    assert isinstance(cursor, Cursor)
+    outcome, following = "ok", cursor._replace(leg=cursor.leg + 1)
+    if message.marker:  # an operator has dropped the loop's dead letter
+        progress.finish(progress.message._replace(marker=message.marker))
+    elif runtime.runs.is_cancelled(message.chain, afresh=True):
+        outcome = DROPPED
+        progress.finish(progress.message.ended(DROPPED))
+    elif not cursor.has_failed:
+        runtime.runs.note_redrive(message)
+        _execute(progress, following, message.recovery)
+    elif _awaits_on_error(runtime, message, cursor):
+        attempts = cursor.attempts + 1
+        following = following._replace(caught=None, attempts=attempts)
+        _execute(progress, following, Recovery(_error_of(cursor), attempts))
     else:
-        [first] = run.entries(0, 1) or [run.record(_first_entry(run.runtime, message))]
-        dropped, total = first.kind == DROPPED, 0
-    if not dropped:
-        _execute(run, Cursor(total=total))
-    return not dropped
+        outcome = "dead-lettered"
+        _give_up(progress, cursor, message.recovery)
+    runtime.log(message, runtime.cloud.now() - started, outcome=outcome)
 
 
-def _first_entry(runtime: Runtime, message: Message) -> pages.Entry:
+def _awaits_on_error(runtime: Runtime, message: Message, cursor: Cursor) -> bool:
+    """Whether the worker's whole function crashed, so that it could not call `on_error` itself."""
+    crashed = bool(cursor.caught) and not cursor.caught["Error"].startswith("Lambda.TooMany")
+    return crashed and not message.recovery and runtime.wiring.on_error_retries is not None
+
+
+def _execute(progress: Progress, cursor: Cursor, recovery: Recovery | None = None) -> None:
     try:
-        return pages.member(0, first_state(runtime, message), runtime.objects)
-    except Drop:
-        return pages.Entry(0, DROPPED)
-
-
-def _execute(run: Run, cursor: Cursor) -> None:
-    try:
-        run.runtime.cloud.client("stepfunctions").start_execution(
-            stateMachineArn=run.runtime.options["machine"],
+        progress.runtime.cloud.client("stepfunctions").start_execution(
+            stateMachineArn=progress.config.machine,
             # A name can be used once, which makes a second start harmless.
-            name=f"{run.group}-{cursor.position}-{cursor.leg}-{cursor.redrives}",
-            input=dumps(run.state(cursor._replace(status=MORE, events=0))),
+            name=f"{progress.group}-{cursor.position}-{cursor.leg}-{cursor.redrives}",
+            input=dumps(progress.state(cursor._replace(status=MORE, events=0), recovery)),
         )
     except Exception as error:
         if error_code(error) != "ExecutionAlreadyExists":
             raise
 
 
-def _give_up(run: Run, cursor: Cursor) -> None:
-    runtime = run.runtime
-    error = cursor.error
-    if cursor.caught:
-        cause = json_or_text(cursor.caught.get("Cause") or "")
-        reported = isinstance(cause, dict) and "errorMessage" in cause
-        error = describe_response(
-            cause if reported else {"errorType": cursor.caught["Error"], "errorMessage": cause}
-        )
-    item = _item_at(run, cursor)
-    letter = run.message._replace(payload=item, task=cursor.resumed()._asdict())
-    runtime.dead_letter(letter, error, queue="worker_dlq", function="worker")
-    marker = run.message.mark(FAILED, f"{runtime.wiring.component}.worker: {error}")
-    runtime.sender.send([runtime.peers["finish"]], [run.message._replace(marker=marker)])
-    if "on_error" in runtime.peers:
-        kind, _, cause = error.partition(": ")
-        report = runtime.leave(run.message, {"error": kind, "cause": cause, "input": item})
-        runtime.sender.post(runtime.peers["on_error"], report._replace(scopes=()))
+def _error_of(cursor: Cursor) -> str:
+    if not cursor.caught:
+        return cursor.error
+    cause = json_or_text(cursor.caught.get("Cause") or "")
+    is_reported = isinstance(cause, dict) and "errorMessage" in cause
+    return describe_response(
+        cause if is_reported else {"errorType": cursor.caught["Error"], "errorMessage": cause}
+    )
 
 
-def _item_at(run: Run, cursor: Cursor) -> Any:
-    if run.until is not None:
-        return run.entries(cursor.position, 1)[0].payload(run.runtime.objects)
+def _give_up(progress: Progress, cursor: Cursor, recovery: Recovery | None) -> None:
+    runtime, error = progress.runtime, _error_of(cursor)
+    if cursor.caught and recovery:
+        error = f"{recovery.error} (on_error failed too: {error})"
+    letter = with_task(progress.message, cursor.resumed())._replace(payload=_item(progress, cursor))
+    runtime.dead_letter(letter, error, queue=runtime.peers["worker_dlq"], function="worker")
+    progress.finish(progress.message.ended(FAILED, f"{runtime.wiring.component}.worker: {error}"))
+
+
+def _item(progress: Progress, cursor: Cursor) -> Any:
+    objects = progress.runtime.objects
+    if progress.config.until is not None:
+        return progress.entries(cursor.position, 1)[0].payload(objects)
     if cursor.position < cursor.total:
-        return lists.read(run.runtime.objects, run.group).item(cursor.position)
+        return lists.read(objects, progress.group).item(cursor.position)
     return None

@@ -1,55 +1,34 @@
-"""One run of a loop: where its items and results are kept, and the cursor into them."""
+"""One pass through a loop: where its items and results are kept."""
 
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from fanfold.aws.table import Table
-from fanfold.contract.codec import digest, dumps, loads
-from fanfold.contract.message import Message, encode
+from fanfold.contract import ids
+from fanfold.contract.codec import dumps, loads
+from fanfold.contract.configs import LoopConfig
+from fanfold.contract.message import Message, Recovery, encode
+from fanfold.contract.tasks import Cursor, with_task
 from fanfold.execution.runtime import Runtime
 from fanfold.gathered import pages
 
-MORE, HAND_OVER, DONE, FAILING, RESUME = "more", "hand over", "done", "failing", "resume"
 
-
-class Cursor(NamedTuple):
-    """All that an execution's state holds, beside the message's ids and scopes."""
-
-    status: str = MORE
-    position: int = 0
-    total: int = 0
-    wait: int = 0
-    attempts: int = 0  # failed ones, of the item at `position`
-    events: int = 0  # in this execution's history, at most
-    leg: int = 0  # executions so far
-    redrives: int = 0
-    tally: Any = ()
-    error: str = ""
-    caught: Any = None  # what the state machine itself caught
-
-    @property
-    def has_failed(self) -> bool:
-        return self.status == FAILING or bool(self.caught)
-
-    def resumed(self) -> "Cursor":
-        """Where a redrive takes up a failed run."""
-        return self._replace(
-            status=RESUME, attempts=0, wait=0, redrives=self.redrives + 1, error="", caught=None
-        )
-
-
-class Run:
+class Progress:
     def __init__(self, runtime: Runtime, message: Message) -> None:
         self.runtime = runtime
+        self.config: LoopConfig[str] = runtime.config(LoopConfig)
         self.message = Message(
             message.chain, message.id, scopes=message.scopes, lane=message.lane, hops=message.hops
         )
-        self.group = digest(message.id, runtime.wiring.bucket)
-        self.table = Table(runtime.cloud, runtime.options["table"])
-        self.until: dict[str, Any] | None = runtime.options.get("until")
+        self.group = ids.scope(message.id, runtime.wiring.bucket)
+        self.table = Table(runtime.cloud, self.config.table)
 
-    def state(self, cursor: Cursor) -> Any:
-        return loads(encode(self.message._replace(task=cursor._asdict()), "null"))
+    def state(self, cursor: Cursor, recovery: Recovery | None = None) -> Any:
+        """The execution's state. `recovery` is that of the item at the cursor."""
+        return loads(encode(with_task(self.message, cursor)._replace(recovery=recovery), "null"))
+
+    def finish(self, outcome: Message) -> None:
+        self.runtime.sender.send([self.runtime.peers["finish"]], [outcome])
 
     def entries(self, start: int, most: int) -> list[pages.Entry]:
         """The outcomes that are recorded from `start` on, within its page."""
@@ -58,7 +37,7 @@ class Run:
 
     def record(self, entry: pages.Entry) -> pages.Entry:
         """Keep an outcome. If another attempt was first, that one stands."""
-        expires = int(self.runtime.cloud.now()) + self.runtime.options["keep"]
+        expires = int(self.runtime.cloud.now()) + self.config.keep
         row = {"entries": dumps([entry]), "expires": expires}
         if self.table.put_new(pages.row_key(self.table, self.group, entry.position), row):
             return entry

@@ -5,18 +5,20 @@ pages frozen, so a row is either in its frozen page or seen by the stream to hav
 Every step can be repeated, and whoever finds a group closing finishes the job.
 """
 
-import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from fanfold.aws.table import Key, Row, Table, key_of
 from fanfold.contract.codec import digest, dumps, loads
-from fanfold.contract.errors import Refused, error_code
-from fanfold.contract.limits import SQS_MAX_DELAY
-from fanfold.contract.message import FAILED, Message, Scope
+from fanfold.contract.configs import JoinConfig
+from fanfold.contract.errors import Refused
+from fanfold.contract.message import DROPPED, FAILED, Message, Scope
 from fanfold.contract.storage import HEAD_ROWS, OPEN_INDEX
+from fanfold.contract.tasks import Notice, Rescan, Task, Tend, with_task
+from fanfold.delivery.timers import Timers
+from fanfold.execution.outcomes import Failure
 from fanfold.execution.runtime import Runtime
 from fanfold.gathered import pages, reduced
 
@@ -36,46 +38,85 @@ def group_of(head: Row) -> str:
 class Groups(ABC):
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        self.options = runtime.options
+        self.config: JoinConfig[str, Any] = runtime.config(JoinConfig)
         self.sizes = runtime.cloud.sizes
         self.queue = runtime.peers["queue"]
         self.handler = runtime.peers["handler"]
         self.table = Table(runtime.cloud, self.queue.table)
+        group, role = self.config.schedule_group, self.config.schedule_role
+        self._timers = Timers(runtime, self.queue, runtime.peers["dlq"], group, role)
 
     @abstractmethod
-    def notice(self, rows: Sequence[Row]) -> None:
+    def subject_of(self, row: Row) -> str:
+        """What a new row is about. The rows of one subject are noticed together."""
+
+    @abstractmethod
+    def notice_subject(self, subject: str, rows: Sequence[Row]) -> None:
         """Act on rows that senders wrote. Seeing one again does no harm."""
 
     @abstractmethod
-    def catch_up(self, head: Row, task: Mapping[str, Any]) -> Row | None:
+    def catch_up(self, head: Row, task: Task) -> Row | None:
         """Close the group if what has arrived completes it. None if `task` goes on later."""
 
     @abstractmethod
     def progress(self, head: Row) -> str:
         """How far an open group has come, in words."""
 
-    def perform(self, task: Mapping[str, Any]) -> None:
-        if "recover" in task:
-            self._recover(task["recover"])
-            return
-        if "group" not in task:
-            raise Refused(f"_fanfold.task is not a reducer's: {sorted(task)}")
-        head = self.table.get(head_key(task["group"]))
+    def notice(self, rows: Sequence[Row]) -> None:
+        """A subject that fails is retried through the queue, so that it holds up no other."""
+        for subject, its_rows in self._by_subject(rows).items():
+            try:
+                self.notice_subject(subject, its_rows)
+            except Exception as error:
+                again = Message(loads(its_rows[0]["about"])["chain"], subject)
+                self.runtime.log(again, 0, outcome="failed", error=Failure.of(error).kind)
+                task = Notice([key_of(row) for row in its_rows])
+                self.runtime.sender.post(self.queue, with_task(again, task))
+
+    def perform(self, task: Task) -> None:
+        match task:
+            case Rescan(after):
+                self._rescan(after)
+            case Notice(keys):
+                rows = [row for pk, sk in keys if (row := self.table.get((pk, sk)))]
+                # A keyed message that has been placed since has left no row, but may leave work.
+                subject = self.subject_of({"pk": keys[0][0]})
+                self.notice_subject(subject, rows)
+            case Tend():
+                self._tend(task)
+            case _:
+                raise Refused(f"_fanfold.task is not a reducer's: {type(task).__name__}")
+
+    def later(self, head: Row, task: Task) -> None:
+        self.runtime.sender.post(self.queue, with_task(self._about(head), task))
+
+    def _by_subject(self, rows: Sequence[Row]) -> dict[str, list[Row]]:
+        by_subject = defaultdict(list)
+        for row in rows:
+            by_subject[self.subject_of(row)].append(row)
+        return by_subject
+
+    def _tend(self, task: Tend) -> None:
+        head = self.table.get(head_key(task.group))
         # Redrives can put a deadline off for longer than the rows are kept.
         if head is None or (head["state"] == OPEN and head["expires"] <= self.runtime.cloud.now()):
             raise Refused("the group has expired with its members, and can no longer be closed")
+        if task.do == "abandon" or self.is_cancelled(head, afresh=True):
+            head = self.close(head, abandoned=1)
         if head["state"] == OPEN and (head := self.catch_up(head, task)) is None:
             return
-        if head["state"] == OPEN and task["do"] == "extend":
-            due = self.runtime.cloud.now() + self.options["deadline"]
+        if head["state"] == OPEN and task.do == "extend":
+            due = self.runtime.cloud.now() + self.config.deadline
             last = head["expires"] - _LAST_CALL_SECONDS
             self._start_timer(head, min(due, last), self.runtime.cloud.token())
-        elif head["state"] == OPEN and task["do"] == "time out":
+        elif head["state"] == OPEN and task.do == "time out":
             head = self._time_out(head)
+        elif head["state"] == OPEN and task.do == "close":
+            head = self.close(head)
         self.settle(head)
 
-    def later(self, head: Row, task: Mapping[str, Any]) -> None:
-        self.runtime.sender.post(self.queue, self._about(head)._replace(task=task))
+    def is_cancelled(self, head: Row, *, afresh: bool = False) -> bool:
+        return self.runtime.runs.is_cancelled(loads(head["about"])["chain"], afresh=afresh)
 
     def new_head(self, group: str, about: Mapping[str, Any], due: float) -> Row:
         now = int(self.runtime.cloud.now())
@@ -88,9 +129,9 @@ class Groups(ABC):
             "expires": now + self.queue.keep,
         }
 
-    def close(self, head: Row) -> Row:
+    def close(self, head: Row, **more: int) -> Row:
         key = key_of(head)
-        closed = self.table.update(key, values={"state": CLOSING}, expect={"state": OPEN})
+        closed = self.table.update(key, values={"state": CLOSING, **more}, expect={"state": OPEN})
         return closed or self.table.get(key) or head
 
     def settle(self, head: Row) -> None:
@@ -102,18 +143,18 @@ class Groups(ABC):
             self.table.update(key_of(head), values={"timer": 1}, expect={"state": OPEN})
 
     def report_failure(self, head: Row, error: str) -> None:
-        """Tell an outer `All` that this group stays open, if it tolerates failures."""
-        message = self._about(head)
-        marker = message.mark(FAILED, f"{self.runtime.wiring.component}: {error}")
-        self.runtime.sender.send([self.handler], [message._replace(marker=marker)])
+        """Tell an outer `All` that tolerates failures, or a run, that this group stays open."""
+        cause = f"{self.runtime.wiring.component}: {error}"
+        self.runtime.sender.send([self.handler], [self._about(head).ended(FAILED, cause)])
 
     def unmatched(self, message: Message, error: str) -> None:
-        self.runtime.dead_letter(message, error, queue="unmatched", function="unmatched")
+        queue = self.runtime.peers["unmatched"]
+        self.runtime.dead_letter(message, error, queue=queue, function="unmatched")
 
     def late(self, message: Message) -> None:
-        if self.options["late"] == "dismiss":
+        if self.config.late == "dismiss":
             self._count("LateMessages")
-        else:
+        elif not self.runtime.runs.is_cancelled(message.chain, afresh=True):
             self.unmatched(message, "Late: the message's group had closed")
 
     def _about(self, head: Row) -> Message:
@@ -122,6 +163,15 @@ class Groups(ABC):
         return Message(about["chain"], group_of(head), scopes=scopes, hops=about["hops"])
 
     def _finish(self, head: Row) -> None:
+        if "abandoned" in head:
+            self.runtime.log(self._about(head)._replace(scopes=()), 0, outcome="abandoned")
+            self.runtime.sender.send([self.handler], [self._about(head).ended(DROPPED)])
+        elif not self._emit(head):
+            return
+        self.table.update(key_of(head), values={"state": EMITTED, OPEN_INDEX: None})
+
+    def _emit(self, head: Row) -> bool:
+        """Freeze the group's pages and send its event. False if that goes on later."""
         runtime, group, total = self.runtime, group_of(head), head["total"]
         tally = pages.Tally(*loads(head.get("tally", "[]")))
         remaining = range(tally.pages, self.sizes.page_count(total))
@@ -129,62 +179,40 @@ class Groups(ABC):
             frozen = pages.freeze(self.table, runtime.objects, group, page)
             tally = tally.plus(frozen, len(self.sizes.positions(page, total)))
         if len(remaining) > self.sizes.pages_at_a_time:
-            # If another closer has moved the tally on, it may have crashed just after: go on too.
+            # Another closer may have moved the tally on and then crashed, so this one goes on too.
             unchanged = {"tally": head.get("tally")}
             self.table.update(key_of(head), values={"tally": dumps(tally)}, expect=unchanged)
-            self.later(head, {"do": "finish", "group": group})
-            return
-        message = self._about(head)
-        with runtime.logging(message._replace(scopes=())) as line:
-            line |= {"outcome": "closed", "items": tally.members}
-            event = reduced.build(
-                runtime.objects, runtime.wiring.component, message.chain, group, total, tally
-            )
-            runtime.sender.post(self.handler, message._replace(payload=event))
-        self.table.update(key_of(head), values={"state": EMITTED, OPEN_INDEX: None})
+            self.later(head, Tend(group, "finish"))
+            return False
+        message, started = self._about(head), runtime.cloud.now()
+        if not message.scopes:
+            runtime.runs.mend(message.chain)
+        event = reduced.build(
+            runtime.objects, runtime.wiring.component, message.chain, group, total, tally
+        )
+        runtime.sender.post(self.handler, message._replace(payload=event))
+        seconds = runtime.cloud.now() - started
+        runtime.log(message._replace(scopes=()), seconds, outcome="closed", items=tally.members)
+        return True
 
     def _time_out(self, head: Row) -> Row:
-        choice = self.options["on_deadline"]
-        if self.options["strategy"] == "window" or choice == "partial":
+        choice = self.config.on_deadline
+        if self.config.strategy == "window" or choice == "partial":
             return self.close(head)
         error = f"DeadlineExceeded: the group is still open, with {self.progress(head)}"
         if choice == "dismiss":
             self._count("ExpiredGroups")
         else:
             group = group_of(head)
-            letter = self._about(head)._replace(
-                payload={"group": group}, scopes=(), task={"do": "extend", "group": group}
-            )
-            self.runtime.dead_letter(letter, error)
+            letter = self._about(head)._replace(payload={"group": group}, scopes=())
+            self.runtime.dead_letter(with_task(letter, Tend(group, "extend")), error)
         self.report_failure(head, error)
         return head
 
     def _start_timer(self, head: Row, due: float, name: str) -> None:
-        runtime = self.runtime
-        timer = self._about(head)._replace(task={"do": "time out", "group": group_of(head)})
-        delay = max(0, math.ceil(due - runtime.cloud.now()))
-        if delay <= SQS_MAX_DELAY:
-            runtime.sender.post(self.queue, timer, delay)
-            return
-        try:
-            runtime.cloud.client("scheduler").create_schedule(
-                Name=digest(name),
-                GroupName=self.options["schedule_group"],
-                ScheduleExpression=f"at({datetime.fromtimestamp(math.ceil(due), UTC):%FT%T})",
-                FlexibleTimeWindow={"Mode": "OFF"},
-                ActionAfterCompletion="DELETE",
-                Target={
-                    "Arn": self.queue.arn,
-                    "RoleArn": self.options["schedule_role"],
-                    "Input": runtime.sender.body(self.queue, timer),
-                    "DeadLetterConfig": {"Arn": runtime.peers["dlq"].arn},
-                },
-            )
-        except Exception as error:
-            if error_code(error) != "ConflictException":
-                raise
+        self._timers.set(with_task(self._about(head), Tend(group_of(head), "time out")), due, name)
 
-    def _recover(self, after: Row | None) -> None:
+    def _rescan(self, after: Mapping[str, Any] | None) -> None:
         """The stream gave up on some records. The rows are still there, so read them all again."""
         rows, after = self.table.scan_page(after)
         self.notice([row for row in rows if "about" in row and "entries" in row])
@@ -193,7 +221,7 @@ class Groups(ABC):
                 self.settle(row)
         if after:
             name = digest(after)
-            self.runtime.sender.post(self.queue, Message(name, name, task={"recover": after}))
+            self.runtime.sender.post(self.queue, with_task(Message(name, name), Rescan(after)))
 
     def _count(self, metric: str) -> None:
         """CloudWatch makes a metric of a log line in this format."""

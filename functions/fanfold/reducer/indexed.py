@@ -1,16 +1,16 @@
 """`All`: the items of a fan-out, each of which knows its position and the total."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any
 
 from fanfold.aws.table import Row, key_of
-from fanfold.contract.codec import digest, dumps, loads
+from fanfold.contract import ids
+from fanfold.contract.codec import dumps, loads
 from fanfold.contract.limits import FORMAT
 from fanfold.contract.message import FAILED, Message, Scope
 from fanfold.contract.storage import OPEN_INDEX
+from fanfold.contract.tasks import Task, Tend
 from fanfold.gathered import pages
 from fanfold.reducer.groups import OPEN, Groups, group_of, head_key
 
@@ -31,20 +31,24 @@ def checked_pages(head: Row) -> tuple[int, list[int]]:
 
 
 class IndexedGroups(Groups):
-    def notice(self, rows: Sequence[Row]) -> None:
-        by_group: dict[str, list[Row]] = defaultdict(list)
-        for row in rows:
-            by_group[row["pk"].split("#")[1]].append(row)
-        for group, group_rows in by_group.items():
-            head = self._count_rows(group, group_rows)
-            if head["state"] != OPEN:
-                self._find_late(group, group_rows)
-            # Replays can only raise the hint, so it says when to look, never what is there.
-            elif head["hint"] >= head["total"]:
-                head = self.catch_up(head, {"do": "check", "group": group}) or head
-            self.settle(head)
+    def subject_of(self, row: Row) -> str:
+        return str(row["pk"].split("#")[1])
 
-    def catch_up(self, head: Row, task: Mapping[str, Any]) -> Row | None:
+    def notice_subject(self, subject: str, rows: Sequence[Row]) -> None:
+        if not rows:
+            return
+        head = self._count_rows(subject, rows)
+        if head["state"] != OPEN:
+            if "abandoned" not in head:
+                self._find_late(subject, rows)
+        elif self.is_cancelled(head):
+            head = self.close(head, abandoned=1)
+        # Replays can only raise the hint, so it says when to look, never what is there.
+        elif head["hint"] >= head["total"]:
+            head = self.catch_up(head, Tend(subject, "check")) or head
+        self.settle(head)
+
+    def catch_up(self, head: Row, task: Task) -> Row | None:
         group, total = group_of(head), head["total"]
         full, failing = before = checked_pages(head)
         unchecked = range(full, self.sizes.page_count(total))
@@ -56,7 +60,7 @@ class IndexedGroups(Groups):
             full += 1
             if count := _failures(entries):
                 failures[page] = count
-        allowed = allowed_failures(self.options["tolerate"], total)
+        allowed = allowed_failures(self.config.tolerate or 0, total)
         if full == unchecked.stop:
             # A redrive may have mended earlier failures.
             for page in list(failing):
@@ -81,7 +85,7 @@ class IndexedGroups(Groups):
 
     def _count_rows(self, group: str, rows: Sequence[Row]) -> Row:
         about = loads(rows[0]["about"])
-        due = self.runtime.cloud.now() + self.options["deadline"]
+        due = self.runtime.cloud.now() + self.config.deadline
         defaults = {
             **self.new_head(group, about, due),
             "total": about["scopes"][-1][2],
@@ -111,7 +115,7 @@ class IndexedGroups(Groups):
                     scopes = (*outer, (scope_group, entry.position, total))
                     message = Message(
                         about["chain"],
-                        digest(group, entry.position),
+                        ids.item(group, entry.position),
                         entry.payload(self.runtime.objects),
                         scopes=tuple(Scope(*scope) for scope in scopes),
                         round=about["round"],

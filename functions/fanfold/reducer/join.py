@@ -1,41 +1,74 @@
 """A reducer's own function. It reads the table's stream, and a queue of messages and timers."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fanfold.aws.table import read_row
+from fanfold.contract.configs import JoinConfig
 from fanfold.contract.message import Message
+from fanfold.contract.tasks import task_of
+from fanfold.delivery.broadcasts import as_plain
+from fanfold.delivery.sqs_batch import SqsBatch
+from fanfold.execution.runner import Runner
 from fanfold.execution.runtime import Runtime
-from fanfold.reducer import arrivals
-from fanfold.reducer.groups import Groups
+from fanfold.execution.work import Work, each_alone
 from fanfold.reducer.indexed import IndexedGroups
 from fanfold.reducer.keyed import KeyedGroups
-from fanfold.steps.intake import from_fanout
-from fanfold.transport.sqs_batch import Batch
+from fanfold.transport.join_table import JoinTable
+from fanfold.transport.services import Failures
 
 
-def handle(runtime: Runtime, event: Any) -> Any:
-    groups = (IndexedGroups if runtime.options["strategy"] == "all" else KeyedGroups)(runtime)
-    if event["Records"][0]["eventSource"] == "aws:dynamodb":
-        groups.notice([read_row(record["dynamodb"]["NewImage"]) for record in event["Records"]])
-        return None
-    batch = Batch(runtime, lambda message: _receive(groups, message), [runtime.peers["queue"]])
-    return batch.consume(event)
+def start(runtime: Runtime) -> Callable[[Any], Any]:
+    join = Join(runtime)
+    runner = Runner(join)
+
+    def handle(event: Any) -> Any:
+        if event["Records"][0]["eventSource"] != "aws:dynamodb":
+            return SqsBatch(runner).consume(event)
+        rows = [read_row(record["dynamodb"]["NewImage"]) for record in event["Records"]]
+        return join.groups.notice(rows)
+
+    return handle
 
 
-def _receive(groups: Groups, message: Message) -> Message | None:
-    """Deal with the message, or return it to be written to the table."""
-    runtime = groups.runtime
-    message = from_fanout(runtime, message)
-    if message.task:
-        groups.perform(message.task)
-    elif arrivals.group_key(runtime.peers["queue"], message) is not None:
+class Join(Work):
+    is_cancellable = False  # a group looks at its run by itself
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._config = runtime.config(JoinConfig)
+        self.groups = (IndexedGroups if self._config.strategy == "all" else KeyedGroups)(runtime)
+
+    def admit(self, message: Message) -> Message:
+        return as_plain(self.runtime, message, self._config.fanouts)
+
+    def produce_without_handler(self, message: Message) -> Message:
+        if task := task_of(message):
+            self.groups.perform(task)
         return message
-    elif message.marker:
-        # It stands for a whole inner fan-out, and is meant for an outer `All`.
-        runtime.sender.send([groups.handler], [message._replace(scopes=message.scopes[:-1])])
-    elif runtime.options["strategy"] == "all":
-        groups.unmatched(message, "NoGroup: the message is no item of a fan-out")
-    else:
-        expression = runtime.peers["queue"].group_by
-        groups.unmatched(message, f"NoGroup: group_by={expression!r} finds nothing in the payload")
-    return None
+
+    def hand_on(self, finished: Sequence[Message]) -> Failures:
+        """Write the messages that fit a group to the table."""
+        failures: Failures = {}
+        arrivals = {number: each for number, each in enumerate(finished) if not each.task}
+        rest = JoinTable(self.runtime.cloud, self.groups.queue).write(arrivals, failures)
+        numbers = list(rest)
+        refused = each_alone(self._without_group, list(rest.values()))
+        return failures | {numbers[place]: error for place, error in refused.items()}
+
+    def give_up(self, message: Message, error: str, **details: Any) -> None:
+        self.runtime.dead_letter(message, error, **details)
+
+    def _without_group(self, message: Message) -> None:
+        groups = self.groups
+        if message.marker:
+            # It stands for a whole inner fan-out, and is meant for an outer `All`.
+            passing = message.afresh()._replace(scopes=message.scopes[:-1])
+            self.runtime.sender.send([groups.handler], [passing])
+        elif self._config.strategy == "all":
+            groups.unmatched(message, "NoGroup: the message is no item of a fan-out")
+        else:
+            expression = groups.queue.group_by
+            groups.unmatched(
+                message, f"NoGroup: group_by={expression!r} finds nothing in the payload"
+            )

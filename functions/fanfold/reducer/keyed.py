@@ -5,19 +5,24 @@ marks its id as seen, on condition that the group has not changed since it was r
 """
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from fanfold.aws.table import Key, Row, key_of
-from fanfold.contract.codec import digest, dumps, json_or_text, loads, size
-from fanfold.contract.errors import Failed, Refused, describe, describe_response
-from fanfold.contract.limits import KB, MAX_ITEMS, MAX_STORED, SYNC_BYTES
+from fanfold.contract.codec import digest, dumps, loads
+from fanfold.contract.errors import Failed, Refused
+from fanfold.contract.limits import MAX_ITEMS, MAX_STORED
 from fanfold.contract.message import DROPPED, Message
 from fanfold.contract.storage import WAITING_ROWS
+from fanfold.contract.tasks import Drain, Task, with_task
+from fanfold.contract.wiring import Policy
+from fanfold.execution.asking import ask
+from fanfold.execution.outcomes import Failure, GiveUp, Later, decide
 from fanfold.execution.runtime import Runtime
 from fanfold.gathered import pages
 from fanfold.reducer.groups import CLOSING, OPEN, Groups, group_of, head_key
+from fanfold.transport.join_table import NO_CHAIN, waiting_partition
 
 _MAX_CONFLICTS = 8
 _MAX_CONDITION_PAUSE = 5
@@ -35,27 +40,29 @@ class KeyedGroups(Groups):
         super().__init__(runtime)
         self._stored: tuple[str, list[Any]] = "", []
 
-    def notice(self, rows: Sequence[Row]) -> None:
-        for inbox in dict.fromkeys(row["pk"] for row in rows):
-            self._drain(inbox, {"do": "drain", "inbox": inbox})
+    def subject_of(self, row: Row) -> str:
+        return str(row["pk"])
 
-    def perform(self, task: Mapping[str, Any]) -> None:
-        if "inbox" in task:
-            self._drain(task["inbox"], task)
+    def notice_subject(self, subject: str, rows: Sequence[Row]) -> None:
+        self._drain(subject, Drain(subject))
+
+    def perform(self, task: Task) -> None:
+        if isinstance(task, Drain):
+            self._drain(task.inbox, task)
         else:
             super().perform(task)
 
-    def catch_up(self, head: Row, task: Mapping[str, Any]) -> Row | None:
+    def catch_up(self, head: Row, task: Task) -> Row | None:
         drained = self._drain(loads(head["about"])["inbox"], task)
         return self.table.get(key_of(head)) if drained else None
 
     def progress(self, head: Row) -> str:
-        goal = f" of {self.options['count']:,}" if "count" in self.options else ""
+        goal = f" of {self.config.count:,}" if self.config.count else ""
         return f"{head['total']:,}{goal} messages"
 
-    def _drain(self, inbox: str, task: Mapping[str, Any]) -> bool:
+    def _drain(self, inbox: str, task: Task) -> bool:
         """Place all that waits. If time runs out first, go on later with `task`: False."""
-        most = 1 if self.options["strategy"] == "when" else self.sizes.row_entries
+        most = 1 if self.config.strategy == "when" else self.sizes.row_entries
         refused: deque[_Current] = deque(maxlen=_MAX_CONFLICTS)
         while self.runtime.has_time_for_an_item():
             waiting = list(islice(self.table.query(inbox, page_size=most), most))
@@ -73,7 +80,7 @@ class KeyedGroups(Groups):
             if refused.count(current) == _MAX_CONFLICTS:
                 raise Failed("Conflict: the table refused a group's transaction again and again")
             self.runtime.cloud.sleep(0.02 * 2 ** len(refused) * self.runtime.cloud.chance())
-        self.runtime.sender.post(self.queue, Message(inbox, inbox, task=task))
+        self.runtime.sender.post(self.queue, with_task(Message(inbox, inbox), task))
         return False
 
     def _current(self, inbox: str) -> _Current:
@@ -101,7 +108,7 @@ class KeyedGroups(Groups):
         if not rows:
             return True
         if head and head["state"] != OPEN:
-            if self.options["late"] != "reopen":
+            if self.config.late != "reopen" and inbox != waiting_partition(NO_CHAIN):
                 for row in rows:
                     self.late(self._message(row))
                     self.table.delete(key_of(row))
@@ -110,16 +117,16 @@ class KeyedGroups(Groups):
         is_new = head is None
         head = head or self._first_head(inbox, rows[0])
         total = head["total"]
-        goal = self.options.get("count", MAX_ITEMS)
+        goal = self.config.count or MAX_ITEMS
         room_in_page = self.sizes.page_items - total % self.sizes.page_items
         rows = rows[: min(goal - total, room_in_page)]
-        if self.options["strategy"] == "window":
+        if self.config.strategy == "window":
             rows = list(takewhile(lambda row: row["at"] <= head["due"] * 1000, rows))
         if not rows:
             self.close(head)
             return True
         closes = total + len(rows) == goal
-        if self.options["strategy"] == "when":
+        if self.config.strategy == "when":
             verdict = self._judge(head, rows[0])
             if verdict is None:
                 return True
@@ -127,12 +134,12 @@ class KeyedGroups(Groups):
         return self._commit(inbox, current, head, is_new, rows, closes)
 
     def _first_head(self, inbox: str, row: Row) -> Row:
-        cloud, options = self.runtime.cloud, self.options
+        cloud, config = self.runtime.cloud, self.config
         group = cloud.token()
-        if options["strategy"] == "window":
-            due = row["at"] / 1e6 + options["window"] + options["jitter"] * cloud.chance()
+        if config.strategy == "window":
+            due = row["at"] / 1e6 + config.window + config.jitter * cloud.chance()
         else:
-            due = cloud.now() + options["deadline"]
+            due = cloud.now() + config.deadline
         about = {**loads(row["about"]), "inbox": inbox}
         key = dict(zip(("pk", "sk"), head_key(group), strict=True))
         return {**self.new_head(group, about, due), **key, "total": 0}
@@ -182,15 +189,20 @@ class KeyedGroups(Groups):
         runtime, message = self.runtime, self._message(row)
         try:
             verdict = self._ask(head, message)
-        except (Failed, Refused) as error:
-            attempts = row.get("attempts", 0) + 1
-            if isinstance(error, Failed) and attempts <= self.options["condition_retries"]:
-                self.table.update(
-                    key_of(row), values={"attempts": attempts}, expect={"at": row["at"]}
-                )
-                runtime.cloud.sleep(min(runtime.backoff(attempts), _MAX_CONDITION_PAUSE))
-                return None
-            runtime.dead_letter(message, describe(error), function="condition")
+        except Refused as error:
+            verdict = Failure.of(error)
+        if isinstance(verdict, Failure):
+            policy = Policy(self.config.condition_retries, runtime.wiring.backoff)
+            tried = message._replace(attempt=row.get("attempts", 0))
+            match decide(policy, tried, verdict, runtime.cloud.chance()):
+                case Later(again, seconds):
+                    attempts = {"attempts": again.attempt}
+                    self.table.update(key_of(row), values=attempts, expect={"at": row["at"]})
+                    # The key's other messages wait behind this one, so the pause is short.
+                    runtime.cloud.sleep(min(seconds, _MAX_CONDITION_PAUSE))
+                    return None
+                case GiveUp(cause):
+                    runtime.dead_letter(message, cause, function="condition")
             verdict = DROPPED
         if verdict == DROPPED:
             self.table.delete(key_of(row))
@@ -198,21 +210,12 @@ class KeyedGroups(Groups):
         return bool(verdict)
 
     def _ask(self, head: Row, message: Message) -> Any:
-        runtime, condition = self.runtime, self.runtime.peers["condition"]
         if head["total"] >= MAX_STORED:
             raise Refused(f"the group holds {MAX_STORED:,} messages, the most that `When` allows")
         question = {"event": message.payload, "stored": self._earlier(head)}
-        limit = SYNC_BYTES - 64 * KB
-        body = runtime.sender.body(condition, message._replace(payload=question), limit)
-        if size(body) > limit:
-            raise Refused(f"the group's payloads exceed the 6 MB that {condition.arn} can be given")
-        answer = runtime.cloud.client("lambda", condition.region).invoke(
-            FunctionName=condition.arn, Payload=body
+        return ask(
+            self.runtime, self.runtime.peers["condition"], message._replace(payload=question)
         )
-        verdict = json_or_text(answer["Payload"].read().decode())
-        if "FunctionError" in answer:
-            raise Failed(describe_response(verdict))
-        return verdict
 
     def _earlier(self, head: Row) -> list[Any]:
         """The group's payloads so far. Those that were read for the last verdict are kept."""

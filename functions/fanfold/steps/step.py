@@ -1,74 +1,83 @@
-"""A function that takes one message: a pipeline's step, a branch, or a reducer's handler."""
+"""A function that takes one message: a step, a branch, a route or a reducer's handler."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from fanfold.contract.codec import dump_payload, loads, size
-from fanfold.contract.errors import Drop, Refused
-from fanfold.contract.limits import MAX_HOPS, SYNC_BYTES
-from fanfold.contract.message import DROPPED, Message, is_ours
+from fanfold.contract.configs import StepConfig
+from fanfold.contract.errors import Refused
+from fanfold.contract.limits import MAX_HOPS
+from fanfold.contract.message import Message
+from fanfold.contract.wiring import Target
+from fanfold.delivery.invocation import Invocations
+from fanfold.execution.current import current
+from fanfold.execution.handler import Call
+from fanfold.execution.outcomes import Outcome
+from fanfold.execution.runner import Runner
 from fanfold.execution.runtime import Runtime
+from fanfold.execution.work import Work
+from fanfold.transport.services import Failures
 
 
-def handle(runtime: Runtime, event: Any) -> Any:
-    message = runtime.receive(event)
-    if message is None:
-        return None
-    with runtime.logging(message) as line:
-        if message.marker:
-            runtime.send_on([runtime.leave(message, marker=message.marker)])
-            return None
-        steps = runtime.options.get("steps", [])
-        route = _route(message, steps, runtime.wiring.function)
-        try:
-            result, route = runtime.call(runtime.open(message)._replace(route=tuple(route)))
-        except Drop:
-            line["outcome"] = DROPPED
-            runtime.send_on([runtime.leave(message, marker=message.mark(DROPPED))])
-            return None
-        if not message.alone:
-            route = _checked(route, steps) if steps else []
-            _hand_on(runtime, message, result, route)
-            if route:
-                line["next"] = route[0]
-        if is_ours(event) or not steps:
-            return None
-        # Someone called the step directly, and may be waiting for the answer.
-        text = dump_payload(result)
-        return loads(text) if message.alone or size(text) < SYNC_BYTES // 2 else None
+def start(runtime: Runtime) -> Callable[[Any], Any]:
+    return Invocations(Runner(Step(runtime))).handle
 
 
-def _route(message: Message, steps: list[str], this_step: str) -> list[str]:
-    if message.alone or not steps:
-        return []
-    if message.route is None:
-        return steps[steps.index(this_step) + 1 :]
-    return _checked(message.route, steps)
+class Step(Work):
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        config = runtime.config(StepConfig)
+        self._steps = list(config.steps)
+        self._way_out = "" if config.transform is None else runtime.wiring.function
+
+    def admit(self, message: Message) -> Message:
+        if message.marker or message.alone or not self._steps:
+            return message._replace(route=None)
+        if message.route is None:
+            rest = self._steps[self._steps.index(self.runtime.wiring.function) + 1 :]
+            return message._replace(route=tuple(rest))
+        return message._replace(route=self._checked(message.route))
+
+    def call(self, messages: Sequence[Message], call: Call) -> list[Outcome]:
+        [message] = messages
+        result = self.produce(message, lambda: call.result_for(message.payload))
+        if message.route is None:
+            return [result]
+        return [result._replace(route=self._checked(current().route))]
+
+    def hand_on(self, finished: Sequence[Message]) -> Failures:
+        runtime = self.runtime
+        failures: Failures = {}
+        targets: Sequence[Target]
+        for number, message in enumerate(finished):
+            if message.alone:
+                continue
+            if message.route and not message.marker:
+                targets, onward = (runtime.sibling(message.route[0]),), _to_next_step(message)
+            else:
+                targets, onward = runtime.wiring.to, runtime.leave(message, self._way_out)
+            if failed := runtime.sender.try_send(targets, [onward]):
+                failures[number] = failed[0]
+        return failures
+
+    def log_fields(self, finished: Message) -> dict[str, Any]:
+        return {"next": finished.route[0]} if finished.route else {}
+
+    def _checked(self, route: object) -> tuple[str, ...]:
+        if not isinstance(route, list | tuple):
+            raise Refused(f"a route must be a list of step names, not a {type(route).__name__}")
+        if len(route) > MAX_HOPS:
+            raise Refused(f"the route has {len(route)} steps, and the limit is {MAX_HOPS} hops")
+        for step in route:
+            if step not in self._steps:
+                known = ", ".join(self._steps)
+                raise Refused(f"the route names {step!r:.80}, but the steps are {known}")
+        return tuple(route)
 
 
-def _checked(route: Sequence[Any], steps: list[str]) -> list[str]:
-    if not isinstance(route, list | tuple):
-        raise Refused(f"a route must be a list of step names, not a {type(route).__name__}")
-    if len(route) > MAX_HOPS:
-        raise Refused(f"the route has {len(route)} steps, and the limit is {MAX_HOPS} hops")
-    for step in route:
-        if step not in steps:
-            raise Refused(f"the route names {step!r:.80}, but the steps are {', '.join(steps)}")
-    return list(route)
-
-
-def _hand_on(runtime: Runtime, message: Message, result: Any, route: list[str]) -> None:
-    if not route:
-        if not runtime.wiring.to:
-            dump_payload(result)  # a fault today, rather than on the day that `to=` is added
-        runtime.send_on([runtime.leave(message, result)])
-        return
-    onward = message._replace(
-        payload=result,
-        stored="",
-        route=tuple(route[1:]),
+def _to_next_step(message: Message) -> Message:
+    return message.afresh()._replace(
+        route=(message.route or ())[1:],
         hops=message.hops + 1,
-        attempt=0,
-        failure={},
+        visit=message.visit + 1,
+        is_result=False,
     )
-    runtime.sender.post(runtime.sibling(route[0]), onward)

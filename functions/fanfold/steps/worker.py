@@ -1,22 +1,67 @@
-"""A handler behind a queue."""
+"""A function behind a queue: a worker, or an intake that passes a trigger's messages on."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from fanfold.contract.errors import Drop
+from fanfold.contract import ids
+from fanfold.contract.configs import WorkerConfig
+from fanfold.contract.errors import Refused
 from fanfold.contract.message import DROPPED, Message
+from fanfold.contract.steering import Drop, Fail
+from fanfold.delivery.broadcasts import as_plain
+from fanfold.delivery.sqs_batch import SqsBatch
+from fanfold.execution.handler import Call
+from fanfold.execution.outcomes import Failure, Outcome
+from fanfold.execution.runner import Runner
 from fanfold.execution.runtime import Runtime
-from fanfold.steps.intake import from_fanout
-from fanfold.transport.sqs_batch import Batch
+from fanfold.execution.work import Work
 
 
-def handle(runtime: Runtime, event: Any) -> Any:
-    def work(message: Message) -> Message:
-        if message.marker:
-            return runtime.leave(message, marker=message.marker)
-        message = from_fanout(runtime, message)
-        try:
-            return runtime.leave(message, runtime.call_apart(message))
-        except Drop:
-            return runtime.leave(message, marker=message.mark(DROPPED))
+def start(runtime: Runtime) -> Callable[[Any], Any]:
+    config = runtime.config(WorkerConfig)
+    runner = Runner((BatchWorker if config.batch else Worker)(runtime))
+    return lambda event: SqsBatch(runner, config.queues).consume(event)
 
-    return Batch(runtime, work, runtime.wiring.to).consume(event)
+
+class Worker(Work):
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        config = runtime.config(WorkerConfig)
+        self.batch = config.batch
+        self._fanouts = config.fanouts
+
+    def admit(self, message: Message) -> Message:
+        plain = as_plain(self.runtime, message, self._fanouts)
+        if plain is message or not self.runtime.wiring.handler:
+            return plain
+        # Every subscriber got the same id, and a handler may use it as an idempotency key.
+        return plain._replace(id=ids.forked(plain.id, self.runtime.wiring.bucket))
+
+
+class BatchWorker(Worker):
+    """Its handler is an `ff.Batch`, which takes a list of payloads."""
+
+    def call(self, messages: Sequence[Message], call: Call) -> list[Outcome]:
+        payloads = [message.payload for message in messages]
+        returned = call(list(payloads))
+        results = payloads if returned is None else returned
+        if not isinstance(results, list | tuple) or len(results) != len(messages):
+            found = len(results) if isinstance(results, list | tuple) else type(results).__name__
+            raise Fail(
+                f"an ff.Batch must return nothing, or a list with one result for each of its "
+                f"{len(messages)} payloads, but it returned {found}"
+            )
+        return [self._outcome(*each) for each in zip(messages, results, strict=True)]
+
+    def _outcome(self, message: Message, result: Any) -> Outcome:
+        if isinstance(result, type) and issubclass(result, Exception):
+            result = result()
+        if isinstance(result, Drop):
+            return message.ended(DROPPED)
+        if not isinstance(result, Exception):
+            try:
+                return self.produce(message, lambda: result)
+            except Refused as error:
+                result = error
+        self.runtime.host.raised(message, result)
+        return Failure.of(result, self.runtime.wiring.never_retry, by_handler=True)

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote_plus
 
-from fanfold.contract.codec import digest, json_or_text, search
-from fanfold.contract.limits import MAX_ID_CHARACTERS
-from fanfold.contract.message import Message, decode, is_ours
+from fanfold.contract.codec import as_payload, digest, dumps, json_or_text, search
+from fanfold.contract.configs import StepConfig
+from fanfold.contract.limits import EVENT_RESOURCE_CHARACTERS, MAX_ID_CHARACTERS
+from fanfold.contract.message import GivenId, Message, Scope, check_id, decode, is_ours
+from fanfold.contract.tasks import Broadcast, Pack, task_of, with_task
 
 # A router's own events name their chain and id in `resources`, where no pattern minds them.
 ORIGIN = "fanfold:"
@@ -25,19 +27,27 @@ def outside(payload: Any, delivery_id: str, **fields: Any) -> Message:
     return Message(content_id, content_id, payload, **fields)
 
 
-def from_invocation(event: Any, request_id: str, options: Mapping[str, Any]) -> Message:
+def from_sender(payload: Any, message_id: str, *, is_chosen: bool) -> Message:
+    """A message from code outside any handler. `is_chosen` says that the code gave the id."""
+    message = outside(as_payload(payload), check_id("id", message_id))
+    if not is_chosen:
+        return message
+    return message._replace(id=message_id, given_id=GivenId(message_id, digest(message.payload)))
+
+
+def from_invocation(event: Any, request_id: str, config: StepConfig) -> Message:
     """The message of a function that is invoked with one event."""
     match event:
-        case {"Records": [{"Sns": envelope}]} if options.get("subscribed"):
+        case {"Records": [{"Sns": envelope}]} if config.subscribed:
             return _from_own_topic(envelope)
-        case {"Type": "Notification"} if options.get("subscribed"):
+        case {"Type": "Notification"} if config.subscribed:
             return _from_own_topic(event)  # as a subscription's DLQ holds it
-        case {"id": str(), "detail": detail} if "transform" in options and not is_ours(event):
-            fields = {name: search(path, event) for name, path in options["transform"].items()}
+        case {"id": str(), "detail": detail} if config.transform is not None and not is_ours(event):
+            fields = {name: search(path, event) for name, path in config.transform.items()}
             return _from_bus(event, fields or detail)
     if is_ours(event):
         return decode(event, request_id)
-    if "steps" not in options:
+    if not config.steps:
         return outside(event, request_id)
     if isinstance(event, dict) and "_compose" in event:
         return decode(event, request_id)
@@ -53,7 +63,7 @@ def from_record(record: Mapping[str, Any], *, trusted: bool) -> list[Message]:
     }
     lane = record.get("attributes", {}).get("MessageGroupId", "")
     if trusted and is_ours(body):
-        messages = [decode(body, record["messageId"])]
+        messages = _unpacked(decode(body, record["messageId"]))
     else:
         messages = unwrap(body, record["messageId"])
     return [
@@ -64,24 +74,39 @@ def from_record(record: Mapping[str, Any], *, trusted: bool) -> list[Message]:
     ]
 
 
+def _unpacked(message: Message) -> list[Message]:
+    match task_of(message):
+        case Pack(group, start, total):
+            items = enumerate(message.payload, start)
+            return [message.item(Scope(group, position, total), each) for position, each in items]
+    return [message]
+
+
 def unwrap(body: Any, delivery_id: str) -> list[Message]:
     """One message for each payload in an AWS event, however it is wrapped."""
     match body:
         case {"Type": "Notification", "TopicArn": str(topic), "Message": str(), "MessageId": str()}:
             attributes = _topic_attributes(body)
             inner = unwrap(json_or_text(body["Message"]), body["MessageId"])
-            return [m._replace(attributes=attributes, task={"topic": topic}) for m in inner]
+            return [
+                with_task(m._replace(attributes={**attributes, **m.attributes}), Broadcast(topic))
+                for m in inner
+            ]
         case {"Service": "Amazon S3", "Event": "s3:TestEvent"}:
             return []
         case {"Records": [_, *_] as records}:
-            objects = [_notified_object(record) for record in records]
-            if all(objects):
-                return [outside(each, f"{delivery_id}-{n}") for n, each in enumerate(objects)]
+            notices = [_s3_notice(each, f"{delivery_id}-{n}") for n, each in enumerate(records)]
+            if all(notices):
+                return [notice for notice in notices if notice]
         case {"version": "0", "id": str(), "source": source, "detail-type": kind, "detail": detail}:
-            if (source, kind) == ("aws.s3", "Object Created"):
-                # Unlike S3's own notifications, EventBridge carries the key as it is.
-                detail = _object(detail) or detail
-            return [_from_bus(body, detail)]
+            message = with_task(_from_bus(body, detail), Broadcast(""))
+            # Unlike S3's own notifications, EventBridge carries the key as it is.
+            if (source, kind) == ("aws.s3", "Object Created") and (found := _object(detail)):
+                about = _about_object("ObjectCreated", detail["object"], "version-id", "etag")
+                message = message._replace(
+                    payload=found, attributes={**message.attributes, **about}
+                )
+            return [message]
     return [outside(body, delivery_id)]
 
 
@@ -92,33 +117,49 @@ def _object(detail: Any) -> dict[str, Any] | None:
     return None
 
 
-def _notified_object(record: Any) -> dict[str, Any] | None:
+def _about_object(event: Any, fields: Mapping[str, Any], version: str, etag: str) -> dict[str, Any]:
+    about = {"event": event, "version": fields.get(version), "etag": fields.get(etag)}
+    return {name: value for name, value in about.items() if value}
+
+
+def _s3_notice(record: Any, delivery_id: str) -> Message | None:
     match record:
         case {"eventSource": "aws:s3", "s3": detail} if found := _object(detail):
-            return {**found, "key": unquote_plus(found["key"])}
+            about = _about_object(record.get("eventName"), detail["object"], "versionId", "eTag")
+            payload = {**found, "key": unquote_plus(found["key"])}
+            return outside(payload, delivery_id, attributes=about)
     return None
+
+
+def origin_resources(message: Message) -> list[str]:
+    """The message's chain and id as an event's `resources`, in pieces that PutEvents takes."""
+    origin = [message.chain, message.id, message.hops, *(message.given_id or ())]
+    text, room = dumps(origin), EVENT_RESOURCE_CHARACTERS // 2 - len(ORIGIN)
+    return [ORIGIN + text[start : start + room] for start in range(0, len(text), room)]
 
 
 def _from_bus(event: Mapping[str, Any], payload: Any) -> Message:
     attributes = {name: event.get(name) for name in ("source", "detail-type")}
     message = outside(payload, event["id"], attributes=attributes)
-    match event.get("resources"):
-        case [str(origin)] if origin.startswith(ORIGIN):
-            match json_or_text(origin.removeprefix(ORIGIN)):
-                case [str(chain), str(message_id), int(hops)]:
-                    return message._replace(chain=chain, id=message_id, hops=hops)
+    pieces = event.get("resources")
+    if isinstance(pieces, list) and all(str(piece).startswith(ORIGIN) for piece in pieces):
+        match json_or_text("".join(piece.removeprefix(ORIGIN) for piece in pieces)):
+            case [str(chain), str(message_id), int(hops), *given]:
+                given_id = GivenId(*map(str, given)) if len(given) == 2 else None
+                return message._replace(chain=chain, id=message_id, hops=hops, given_id=given_id)
     return message
 
 
 def _from_own_topic(envelope: Mapping[str, Any]) -> Message:
     body = json_or_text(envelope["Message"])
     message = (decode if is_ours(body) else outside)(body, envelope["MessageId"])
-    return message._replace(attributes=_topic_attributes(envelope))
+    return message._replace(attributes={**_topic_attributes(envelope), **message.attributes})
 
 
 def _topic_attributes(envelope: Mapping[str, Any]) -> dict[str, Any]:
     attributes = envelope.get("MessageAttributes") or {}
-    return {name: _attribute(value["Type"], value["Value"]) for name, value in attributes.items()}
+    given = {name: _attribute(value["Type"], value["Value"]) for name, value in attributes.items()}
+    return {"subject": envelope["Subject"], **given} if envelope.get("Subject") else given
 
 
 def _attribute(kind: str, text: str) -> Any:

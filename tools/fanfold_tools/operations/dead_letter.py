@@ -76,7 +76,7 @@ class DeadLetter:
             sender.post(self.home._replace(bucket="", group_by="", dedupe_by=""), bare)
         else:
             for message in self.messages:
-                sender.post(self.home, _afresh(message))
+                sender.post(self.home, message.redriven())
 
     def release_join(self, sender: Sender) -> None:
         """Tell an `All` that waits for this item that it was dropped."""
@@ -85,13 +85,7 @@ class DeadLetter:
                 # A marker that failed on its way already says what became of its item.
                 marker = message.marker or message.mark(DROPPED)
                 empty = message._replace(payload=None, stored="", task={}, marker=marker)
-                sender.post(self.home, _afresh(empty))
-
-
-def _afresh(message: Message) -> Message:
-    # The letters that fanfold wrote were given their next round then, and those of AWS were not.
-    next_round = message.round + (not message.failure)
-    return message._replace(failure={}, attempt=0, hops=0, round=next_round)
+                sender.post(self.home, empty.redriven())
 
 
 def _put_event_again(sender: Sender, bus: Target, event: Mapping[str, Any]) -> None:

@@ -5,10 +5,11 @@ from typing import Any
 
 from fanfold.aws.bucket import Bucket
 from fanfold.contract.codec import json_or_text
+from fanfold.contract.configs import StepConfig
 from fanfold.contract.manifest import Manifest
 from fanfold.contract.message import Message, decode
+from fanfold.contract.tasks import Cursor
 from fanfold.contract.wiring import Target
-from fanfold.loop.progress import Cursor
 from fanfold.steps.relay import describe_record
 from fanfold.transport.envelopes import from_invocation, from_record
 from fanfold_tools.operations import topology
@@ -104,12 +105,10 @@ class _Reader:
 
     def _read_invocation(self, request_id: str) -> None:
         function = self.manifest.functions.get(self.function)
-        options: dict[str, Any] = {"steps": self.manifest.steps} if self.manifest.steps else {}
-        if function and function.invoked_with == "notification":
-            options["subscribed"] = True
-        if function and function.invoked_with == "event":
-            options["transform"] = function.transform
-        self.messages = [from_invocation(self.body, request_id, options)]
+        caller = function.invoked_with if function else "message"
+        transform = function.transform if function and caller == "event" else None
+        config = StepConfig(self.manifest.steps, caller == "notification", transform)
+        self.messages = [from_invocation(self.body, request_id, config)]
 
     def _read_cursor(self, message: Message) -> None:
         self.error = "Unreachable: the state machine could not call its `load` function"

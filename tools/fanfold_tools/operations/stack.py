@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fanfold.contract.codec import dump_payload, loads
 from fanfold.contract.manifest import Manifest
 from fanfold.contract.message import Message, check_id
-from fanfold.transport.envelopes import outside
+from fanfold.transport.envelopes import from_sender
 from fanfold.transport.sender import Sender
 from fanfold_tools.operations.dead_letter import DeadLetter
 from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection
@@ -48,7 +47,7 @@ class Operations(Deployment):
         """The same as `send`, but it returns the whole message."""
         manifest = self.manifest(name)
         target = manifest.entry
-        message = outside(loads(dump_payload(payload)), id or self.cloud.token())
+        message = from_sender(payload, self.cloud.token() if id is None else id, is_chosen=bool(id))
         message = message._replace(
             chain=check_id("chain", message.chain if chain is None else chain),
             id=check_id("id", message.id if id is None else id),
@@ -57,7 +56,7 @@ class Operations(Deployment):
             _check_route(manifest, steps)
             target = manifest.homes[steps[0]]
             message = message._replace(route=tuple(steps[1:]))
-        self.sender.send([target], [message])
+        self.sender.start(target, message)
         return message
 
     def dead_letters(

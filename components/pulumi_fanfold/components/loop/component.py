@@ -10,18 +10,31 @@ import pulumi_aws as aws
 from pulumi import Input
 
 from fanfold.contract import manifest
+from fanfold.contract.configs import LoopConfig
 from fanfold.contract.durations import Duration, seconds_between
-from fanfold.contract.limits import DAY, MAX_ITEMS, PAGE_ITEMS
+from fanfold.contract.limits import (
+    DAY,
+    LAMBDA_MAX_TIMEOUT,
+    MAX_ITEMS,
+    PAGE_ITEMS,
+    SQS_MAX_DELAY,
+    TURN_EVENTS,
+)
 from fanfold.contract.names import RESERVED
 from pulumi_fanfold.components.base import Component
 from pulumi_fanfold.components.loop import machine
 from pulumi_fanfold.config.handler import HandlerLike, as_handler
 from pulumi_fanfold.config.settings import SettingKeywords
+from pulumi_fanfold.resources.alarms import alarm
 from pulumi_fanfold.resources.async_functions import AsyncFunctions
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.dead_letters import dead_letter_queue, redrive_to
-from pulumi_fanfold.resources.function import PUBLISH_SECONDS, FunctionSpec, create_function
-from pulumi_fanfold.resources.queue_consumer import time_for_items
+from pulumi_fanfold.resources.function import (
+    PUBLISH_SECONDS,
+    FunctionSpec,
+    create_function,
+    time_for_calls,
+)
 from pulumi_fanfold.resources.role import create_role
 from pulumi_fanfold.resources.table import create_table
 from pulumi_fanfold.triggers.base import Triggers
@@ -32,6 +45,7 @@ from pulumi_fanfold.wiring.targets import To
 
 _UNTIL_STEPS = 1000
 _LONGEST_WAIT = 7 * DAY
+_LONGEST_EXECUTION = 300 * DAY
 # A run reads its list and its first results until it ends, however slowly it goes.
 _KEEP_SECONDS = 400 * DAY
 
@@ -45,7 +59,6 @@ class LoopingStateMachine(Component):
     :param load: Gives the list, or the first state. By default the payload is used as it is.
     :param finish: Gets the outcome: a reduced event of the results, or the last state.
         By default the outcome goes straight to `to`.
-    :param on_error: Gets `{"error", "cause", "input"}` when the loop is dead-lettered.
     :param until: Fields and the values at which to stop. By default the loop walks a list.
     :param wait: The pause between steps. The default is none.
     :param items_per_step: Items, or turns, for each invocation of the worker. The default is 1.
@@ -76,7 +89,7 @@ class LoopingStateMachine(Component):
         self._max_steps = max_steps or (_UNTIL_STEPS if until else None)
         self._wait = seconds_between(f"{name}: wait", wait, 0, _LONGEST_WAIT)
         self._worker, self._load = as_handler(worker), as_handler(load)
-        self._finish, self._on_error = as_handler(finish), as_handler(on_error)
+        self._finish = as_handler(finish)
         super().__init__(
             "LoopingStateMachine",
             name,
@@ -84,15 +97,32 @@ class LoopingStateMachine(Component):
             triggers=triggers,
             opts=opts,
             settings=settings,
+            on_error=on_error,
             keep=_KEEP_SECONDS,
         )
+
+    def _declare_on_error(
+        self, context: Context, async_functions: AsyncFunctions, spec: FunctionSpec
+    ) -> None:
+        """A loop's `on_error` has a DLQ, which may hold dead letters of format 1."""
+        async_functions.dead_letter_queue("finish")
+        async_functions.add(spec, [])
 
     def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:
         table = create_table(context)
         rows = allow(["dynamodb:PutItem", "dynamodb:Query"], table.arn)
         machine_name = context.physical_name("machine")
         machine_arn = context.place.arn("states", "stateMachine:", machine_name)
-        options = {"table": table.name, "keep": _KEEP_SECONDS, "until": self._until}
+        config = LoopConfig(
+            table.name,
+            machine_arn,
+            _KEEP_SECONDS,
+            self._until,
+            self._wait,
+            self._items_per_step,
+            self._max_steps,
+            _hand_over_events(context, self._wait),
+        )
         worker_dlq = dead_letter_queue(context, "worker")
 
         settings = context.settings.for_helper("finish", self._finish)
@@ -102,11 +132,6 @@ class LoopingStateMachine(Component):
             "self": context.function_target("load"),
             "worker_dlq": context.queue_target(worker_dlq),
         }
-        if self._on_error:
-            settings = context.settings.for_helper("on_error", self._on_error)
-            spec = FunctionSpec("on_error", "step", settings, self._on_error)
-            peers["on_error"] = async_functions.add(spec, [])
-            context.manifest.link("worker", "on_error", "failure")
 
         settings = context.settings.for_helper("load", self._load)
         spec = FunctionSpec(
@@ -115,34 +140,38 @@ class LoopingStateMachine(Component):
             settings,
             self._load,
             peers=peers | ending,
-            options={**options, "machine": machine_arn},
+            config=config,
             grants=[rows, allow("states:StartExecution", machine_arn)],
-            recursive=True,
         )
-        timeout = settings["timeout"] + PUBLISH_SECONDS
-        target = async_functions.add(spec, context.joins, timeout=timeout)
+        target = async_functions.add(spec, context.joins, extra_seconds=PUBLISH_SECONDS)
 
         settings = context.settings.for_handler("worker", self._worker)
-        turns = {
-            "wait": self._wait,
-            "items_per_step": self._items_per_step,
-            "max_steps": self._max_steps,
-            "hand_over_events": context.program.config.advanced.loop_hand_over_events,
-        }
         spec = FunctionSpec(
             "worker",
             "loop_turn",
             settings,
             self._worker,
             peers=ending,
-            options=options | turns,
+            config=config,
             grants=[rows],
+            described_as={"batch_size": self._items_per_step},
         )
-        timeout = time_for_items(settings, self._items_per_step)
+        timeout = time_for_calls(context, settings, self._items_per_step)
+        timeout = LAMBDA_MAX_TIMEOUT if settings["rate"] else timeout
         create_function(context, spec, timeout=timeout, reserved=settings["concurrency"])
         redrive_to(context, "worker", replace(target, joins=[]))
 
         self.state_machine = _create_machine(context, machine_name, machine_arn)
+        for metric, fate in (("TimedOut", "timed out"), ("Aborted", "was stopped")):
+            alarm(
+                context,
+                ("machine", metric.lower()),
+                "AWS/States",
+                f"Executions{metric}",
+                {"StateMachineArn": self.state_machine.arn},
+                f"a loop {fate} before its end, and left no dead letter",
+                "status",
+            )
         context.manifest.loop = when_known(
             manifest.Loop, self.state_machine.arn, self._items_per_step, self._until
         )
@@ -150,6 +179,13 @@ class LoopingStateMachine(Component):
         context.manifest.link("load", "finish")
         context.manifest.link_exits("finish")
         return Entrance(target, "load")
+
+
+def _hand_over_events(context: Context, wait: int) -> int:
+    """An execution starts its successor before its history is full, or its one year is over."""
+    longest_turn = max(wait, SQS_MAX_DELAY) + LAMBDA_MAX_TIMEOUT
+    within_the_year = _LONGEST_EXECUTION // longest_turn * TURN_EVENTS
+    return min(context.program.config.advanced.loop_hand_over_events, within_the_year)
 
 
 def _create_machine(context: Context, name: Input[str], arn: Input[str]) -> "aws.sfn.StateMachine":

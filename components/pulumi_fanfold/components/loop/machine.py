@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fanfold.loop.progress import DONE, FAILING, MORE
+from fanfold.contract.tasks import DONE, FAILING, MORE
 
 _CURSOR = "$._fanfold.task"
 # The handler's failures are not here: the worker counts those for each item, and asks to wait.

@@ -9,6 +9,7 @@ import pulumi_aws as aws
 from pulumi import Input
 
 from fanfold.contract import manifest
+from fanfold.contract.configs import JoinConfig
 from fanfold.contract.durations import Duration, seconds_between
 from fanfold.contract.limits import DAY, LAMBDA_MAX_TIMEOUT, SQS_RETENTION
 from fanfold.contract.storage import (
@@ -17,6 +18,7 @@ from fanfold.contract.storage import (
     WAITING_ROWS,
 )
 from fanfold.contract.suggest import suggest
+from pulumi_fanfold.bundling import check_condition
 from pulumi_fanfold.components.base import Component
 from pulumi_fanfold.components.reducer.strategies import All, Strategy, When
 from pulumi_fanfold.config.handler import Handler, HandlerLike, as_handler
@@ -25,7 +27,7 @@ from pulumi_fanfold.resources.async_functions import AsyncFunctions
 from pulumi_fanfold.resources.bucket import KEEP_SECONDS
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.dead_letters import dead_letter_queue, redrive_to
-from pulumi_fanfold.resources.function import FunctionSpec, create_function
+from pulumi_fanfold.resources.function import FunctionSpec, create_function, time_for_calls
 from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer
 from pulumi_fanfold.resources.table import create_table
 from pulumi_fanfold.resources.timers import create_timers
@@ -75,29 +77,31 @@ class Reducer(Component):
         *,
         to: To = None,
         triggers: Triggers = (),
+        on_error: HandlerLike | None = None,
         opts: pulumi.ResourceOptions | None = None,
         **settings: Unpack[SettingKeywords],
     ) -> None:
         late = late or ("reopen" if group_by else "keep")
         _check(name, strategy, group_by, on_deadline, late)
         seconds = seconds_between(f"{name}: deadline", deadline, 1, _LONGEST_DEADLINE)
-        self._options = {
-            **strategy.options,
-            "deadline": seconds,
-            "on_deadline": on_deadline,
-            "late": late,
-        }
-        window = self._options.get("window", 0) + self._options.get("jitter", 0)
-        self._open_for = max(seconds, window)
+        self._deadline, self._on_deadline, self._late = seconds, on_deadline, late
+        self._open_for = max(seconds, strategy.window + strategy.jitter)
         self._strategy, self._handler, self._group_by = strategy, as_handler(handler), group_by
         keep = self._open_for + KEEP_SECONDS
         super().__init__(
-            "Reducer", name, to=to, triggers=triggers, opts=opts, settings=settings, keep=keep
+            "Reducer",
+            name,
+            to=to,
+            triggers=triggers,
+            opts=opts,
+            settings=settings,
+            on_error=on_error,
+            keep=keep,
         )
 
     def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:
-        strategy, handler, options = self._strategy, self._handler, dict(self._options)
-        joins = _joins(context, strategy, options["deadline"], options["on_deadline"])
+        strategy, handler = self._strategy, self._handler
+        joins = _joins(context, strategy, self._deadline, self._on_deadline)
         settings = (
             context.settings.for_handler("handler", handler)
             if handler
@@ -122,22 +126,36 @@ class Reducer(Component):
             "unmatched": context.queue_target(dead_letter_queue(context, "unmatched")),
         }
         redrive_to(context, "unmatched", target)
-        round_seconds = _ROUND_SECONDS
+        round_seconds, condition_retries = _ROUND_SECONDS, 0
         if isinstance(strategy, When):
             peers["condition"], condition = _condition(context, strategy)
             redrive_to(context, "condition", target)
-            options["condition_retries"] = condition["retries"]
+            condition_retries = condition["retries"]
             round_seconds += min(condition["timeout"], _LONGEST_CONDITION)
 
-        timer_options, timer_grants = create_timers(context, consumer)
-        fanout_options, fanout_grants = fanout_access(self._triggers)
+        schedule_group, schedule_role, timer_grants = create_timers(context, consumer)
+        fanouts, fanout_grants = fanout_access(self._triggers)
+        config = JoinConfig(
+            strategy.kind,
+            self._deadline,
+            self._on_deadline,
+            self._late,
+            schedule_group,
+            schedule_role,
+            strategy.tolerate,
+            strategy.count,
+            strategy.window,
+            strategy.jitter,
+            condition_retries,
+            fanouts,
+        )
         consumer.consume(
             FunctionSpec(
                 "join",
                 "join",
                 join_settings,
                 peers=peers,
-                options=options | timer_options | fanout_options,
+                config=config,
                 grants=[
                     allow([f"dynamodb:{action}" for action in _TABLE_ACTIONS], table.arn),
                     allow([f"dynamodb:{action}" for action in _STREAM_ACTIONS], table.stream_arn),
@@ -154,15 +172,15 @@ class Reducer(Component):
         return Entrance(target, "join", consumer, remote_target=remote_target)
 
     def _describe(self, context: Context, table: "aws.dynamodb.Table") -> None:
-        options = self._options
+        strategy = self._strategy
         context.manifest.join = table.name.apply(
             lambda name: manifest.Join(
                 "join",
                 name,
-                options["strategy"],
-                options.get("count"),
-                options.get("tolerate", 0),
-                closes_when_due="window" in options or options["on_deadline"] == "partial",
+                strategy.kind,
+                strategy.count,
+                strategy.tolerate or 0,
+                closes_when_due=bool(strategy.window) or self._on_deadline == "partial",
             )
         )
         context.manifest.link("join", "handler", "group")
@@ -252,7 +270,9 @@ def _condition(context: Context, strategy: When) -> tuple[Target, Settings]:
         # Its timeout is not ours to know.
         settings = context.settings.own | {"timeout": _LONGEST_CONDITION}
         return as_target(context.name, given), settings
+    check_condition(given.source)
     settings = context.settings.for_helper("condition", given)
     spec = FunctionSpec("condition", "condition", settings, given, recursive=True)
-    create_function(context, spec, timeout=settings["timeout"], reserved=settings["concurrency"])
+    timeout = time_for_calls(context, settings)
+    create_function(context, spec, timeout=timeout, reserved=settings["concurrency"])
     return context.function_target("condition"), settings

@@ -1,7 +1,7 @@
 """When a reducer's group closes."""
 
 import re
-from typing import Any
+from typing import Literal
 
 import pulumi_aws as aws
 
@@ -13,7 +13,12 @@ _LONGEST_WINDOW = 48 * 3600
 
 
 class Strategy:
-    options: dict[str, Any]
+    """A subclass sets those of these that apply to it."""
+
+    kind: Literal["all", "count", "window", "when"]
+    tolerate: int | str | None = None
+    count: int | None = None
+    window = jitter = 0
 
 
 class All(Strategy):
@@ -32,7 +37,7 @@ class All(Strategy):
         if amount < 0 or (share and amount > 100):
             raise ValueError(f'ff.All: tolerate is {tolerate!r}; give a count, or "0%" to "100%".')
         self.is_tolerant = amount > 0
-        self.options = {"strategy": "all", "tolerate": tolerate}
+        self.kind, self.tolerate = "all", tolerate
 
 
 class Count(Strategy):
@@ -45,7 +50,7 @@ class Count(Strategy):
     def __init__(self, n: int) -> None:
         if type(n) is not int or not 1 <= n <= MAX_ITEMS:
             raise ValueError(f"ff.Count: n is {n!r}, but must be 1 to {MAX_ITEMS:,}.")
-        self.options = {"strategy": "count", "count": n}
+        self.kind, self.count = "count", n
 
 
 class Window(Strategy):
@@ -58,11 +63,9 @@ class Window(Strategy):
     """
 
     def __init__(self, duration: Duration, jitter: Duration = 0) -> None:
-        self.options = {
-            "strategy": "window",
-            "window": seconds_between("ff.Window: duration", duration, 1, _LONGEST_WINDOW),
-            "jitter": seconds_between("ff.Window: jitter", jitter, 0, _LONGEST_WINDOW),
-        }
+        self.kind = "window"
+        self.window = seconds_between("ff.Window: duration", duration, 1, _LONGEST_WINDOW)
+        self.jitter = seconds_between("ff.Window: jitter", jitter, 0, _LONGEST_WINDOW)
 
 
 class When(Strategy):
@@ -78,4 +81,4 @@ class When(Strategy):
         self.condition = (
             handler if isinstance(handler, aws.lambda_.Function) else as_handler(handler)
         )
-        self.options = {"strategy": "when"}
+        self.kind = "when"

@@ -9,6 +9,7 @@ import pulumi_aws as aws
 from pulumi import Input
 
 from fanfold.contract.codec import digest
+from fanfold.contract.configs import StepConfig
 from fanfold.contract.names import RESERVED
 from pulumi_fanfold.resources.async_functions import AsyncFunctions
 from pulumi_fanfold.resources.context import Context
@@ -93,10 +94,13 @@ def create_route(
             f"{context.name}.{key}: two targets have one name; give each its own route."
         )
     if route.by_function:
-        settings, options = context.settings.for_helper(key, None), {"transform": route.transform}
+        settings, config = (
+            context.settings.for_helper(key, None),
+            StepConfig(transform=route.transform),
+        )
         described = {"invoked_with": "event", "transform": route.transform}
         spec = FunctionSpec(
-            key, "step", settings, to=route.by_function, options=options, described_as=described
+            key, "step", settings, to=route.by_function, config=config, described_as=described
         )
         targets["function"] = async_functions.add(spec, [])
     dlq = context.dead_letter_queues.get(key) or dead_letter_queue(context, key)

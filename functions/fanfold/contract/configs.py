@@ -1,0 +1,91 @@
+"""What each kind of function is told, beyond the wiring that all of them have.
+
+A component builds one of these, and it reaches the runtime as `Wiring.options`. `Text` and
+`Table` are plain values at run time, and may be Pulumi Outputs at deploy time.
+"""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+Text = TypeVar("Text")
+Table = TypeVar("Table")
+_EMPTY: Any = MappingProxyType({})
+
+
+class StepConfig(NamedTuple):
+    """A function that is invoked with one message."""
+
+    steps: Sequence[str] = ()  # the full route, in a pipeline
+    subscribed: bool = False  # whether a topic invokes it
+    # A router's route: the JMESPath of each field to send on, or empty for the whole detail.
+    transform: Mapping[str, str] | None = None
+
+
+class WorkerConfig(NamedTuple, Generic[Table]):
+    """A function that reads a queue, with a handler or (an intake) without."""
+
+    fanouts: Table = _EMPTY  # the bucket behind each fan-out's topic that triggers it
+    queues: Table = _EMPTY  # the URL of each queue of the user's that it reads, by ARN
+    batch: int = 0  # for an `ff.Batch`, the most payloads in one call
+
+
+class SplitConfig(NamedTuple):
+    branches: Sequence[str] = ()  # of a `Parallel`; a fan-out has none
+    attributes: Mapping[str, str] = _EMPTY  # the JMESPath of each SNS attribute
+    pack_size: int = 1  # the most items in one message
+
+
+class LoopConfig(NamedTuple, Generic[Text]):
+    table: Text
+    machine: Text
+    keep: int  # how long the table's rows live
+    until: Mapping[str, Any] | None
+    wait: int
+    items_per_step: int
+    max_steps: int | None
+    hand_over_events: int
+
+
+class JoinConfig(NamedTuple, Generic[Text, Table]):
+    strategy: Literal["all", "count", "window", "when"]
+    deadline: int
+    on_deadline: Literal["fail", "partial", "dismiss"]
+    late: Literal["keep", "reopen", "dismiss"]
+    schedule_group: Text
+    schedule_role: Text
+    tolerate: int | str | None = None
+    count: int | None = None  # type: ignore[assignment]  # hides tuple.count
+    window: int = 0
+    jitter: int = 0
+    condition_retries: int = 0
+    fanouts: Table = _EMPTY
+
+
+class RelayedFunction(NamedTuple, Generic[Table]):
+    """What a relay knows of each function that it serves. These are in an object, by name."""
+
+    name: str
+    self: Table  # a `Target`
+    dlq: Table
+    options: Mapping[str, Any]  # its `StepConfig`
+    policy: Mapping[str, Any]
+    patient: bool  # whether an event that waited too long for Lambda is queued again
+
+
+_Config = TypeVar("_Config", bound=tuple[Any, ...])
+
+
+def as_options(config: Any) -> dict[str, Any]:
+    """A config without its defaults, because a function's environment holds only 4 KB."""
+    defaults = config._field_defaults
+    return {
+        name: value
+        for name, value in config._asdict().items()
+        if name not in defaults or value != defaults[name]
+    }
+
+
+def read_config(kind: type[_Config], options: Mapping[str, Any]) -> _Config:
+    fields: Sequence[str] = getattr(kind, "_fields")  # noqa: B009
+    return kind(**{name: options[name] for name in fields if name in options})

@@ -1,0 +1,45 @@
+"""What a handler raises or returns to say what should become of its message."""
+
+import math
+from typing import Any
+
+from fanfold.contract.durations import Duration, exact_seconds
+from fanfold.contract.limits import SQS_MAX_DELAY
+
+
+class Drop(Exception):
+    """Raise this to end the message on purpose. It makes no dead letter."""
+
+
+class Fail(Exception):
+    """Raise this when another attempt cannot help: `raise fanfold.Fail("no such customer")`."""
+
+
+class Retry(Exception):
+    """Raise this to put off the next attempt: `raise fanfold.Retry(after="30s")`.
+
+    It uses an attempt, as any other error does. `after` may be up to 15 minutes.
+    """
+
+    def __init__(self, why: str = "", *, after: Duration = 0) -> None:
+        seconds = exact_seconds(after)
+        if not 0 <= seconds <= SQS_MAX_DELAY:
+            raise ValueError(
+                f"fanfold.Retry: after is {after!r}, but must be 0 to 15 minutes. "
+                "For a longer wait, use ff.Delay or ff.Callback."
+            )
+        self.after = math.ceil(seconds)
+        super().__init__(why or f"the handler asked for another attempt in {self.after} s")
+
+
+class Fallback:
+    """Return this from `on_error`, and the message goes on with `value` as its result."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Fallback) and bool(other.value == self.value)
+
+    def __repr__(self) -> str:
+        return f"Fallback({self.value!r})"

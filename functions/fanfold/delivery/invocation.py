@@ -1,0 +1,72 @@
+"""Feeds an asynchronous invocation's event to the runner. Retries wait in the relay's queue."""
+
+from typing import Any
+
+from fanfold.contract.codec import dump_payload, dumps, size
+from fanfold.contract.configs import StepConfig
+from fanfold.contract.limits import HOP_BYTES, SYNC_BYTES
+from fanfold.contract.message import Message, is_ours
+from fanfold.contract.names import function_name
+from fanfold.contract.tasks import Resend
+from fanfold.execution.outcomes import Failure, Later
+from fanfold.execution.runner import Runner
+from fanfold.transport.envelopes import from_invocation
+
+
+class Invocations:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._runtime = runner.runtime
+        self._config = runner.runtime.config(StepConfig)
+
+    def handle(self, event: Any) -> Any:
+        runtime = self._runtime
+        if self._is_from_backlog(event):
+            from fanfold.delivery.sqs_batch import SqsBatch
+
+            return SqsBatch(self._runner).consume(event)
+        message = from_invocation(event, runtime.context.aws_request_id, self._config)
+        message = message._replace(since=message.since or int(runtime.cloud.now()))
+        # Lambda loses a failure record that is too large, so such a payload moves to S3 first.
+        is_exposed = not (is_ours(event) or message.alone) and size(dumps(event)) > 2 * HOP_BYTES
+        is_direct_call = bool(self._config.steps) and not is_ours(event)
+        if runtime.wiring.rate and not (message.marker or (message.alone and is_direct_call)):
+            runtime.sender.post(runtime.peers["queue"], message)
+        elif is_exposed and "self" in runtime.peers:
+            runtime.sender.post(runtime.peers["self"], message)
+        elif is_direct_call:
+            return self._answer(message)
+        else:
+            self._follow(self._runner.run(message))
+        return None
+
+    def _is_from_backlog(self, event: Any) -> bool:
+        """A function with a `rate` keeps its backlog in a queue, and reads it at that pace."""
+        match event:
+            case {"Records": [{"eventSourceARN": arn}, *_]} if "queue" in self._runtime.peers:
+                return bool(arn == self._runtime.peers["queue"].arn)
+        return False
+
+    def _answer(self, message: Message) -> Any:
+        """The caller may be waiting, so a failure is raised. If nobody is, it reaches the relay."""
+        [attempt] = self._runner.attempt([message])
+        outcome = attempt.outcome
+        if isinstance(outcome, Later):
+            from fanfold.execution.pace import NO_TURN
+
+            outcome = NO_TURN
+        if isinstance(outcome, Failure):
+            self._runtime.log(message, attempt.seconds, outcome="failed", error=outcome.kind)
+            raise outcome.as_error()
+        self._follow(*self._runner.conclude([attempt]))
+        fits = message.alone or size(dump_payload(outcome.payload)) < SYNC_BYTES // 2
+        return outcome.payload if fits else None
+
+    def _follow(self, verdict: object) -> None:
+        runtime, wiring = self._runtime, self._runtime.wiring
+        if isinstance(verdict, Exception):
+            raise verdict
+        if isinstance(verdict, Later):
+            name = function_name(wiring.component, wiring.bucket, wiring.function)
+            waiting = Resend.wrap(verdict.message, name)
+            runtime.sender.post(runtime.peers["relay"], waiting, verdict.seconds)

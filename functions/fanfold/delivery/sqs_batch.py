@@ -1,0 +1,200 @@
+"""Feeds a batch of SQS records to the runner, so that each message succeeds or fails alone."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import islice, takewhile
+from typing import Any, NamedTuple
+
+from fanfold.contract.codec import digest, dumps, json_or_text, loads
+from fanfold.contract.errors import Malformed, describe
+from fanfold.contract.limits import MB
+from fanfold.contract.message import Message, decode
+from fanfold.contract.storage import DATA
+from fanfold.execution.outcomes import Failure, Later, backoff
+from fanfold.execution.runner import Attempt, Runner
+from fanfold.transport.envelopes import from_record
+
+
+class _Record(NamedTuple):
+    id: str
+    receipt: str
+    queue: str  # its ARN
+    lane: str  # its group, in a FIFO queue
+    receives: int
+    is_own: bool
+
+
+class _Delivery(NamedTuple):
+    record: _Record
+    message: Message
+
+
+class SqsBatch:
+    """Make one for each invocation. `urls` are those of the user's queues, by ARN."""
+
+    def __init__(self, runner: Runner, urls: Mapping[str, str] | None = None) -> None:
+        self._runner = runner
+        self._runtime = runtime = runner.runtime
+        own = [runtime.peers[name] for name in ("queue", "packs") if name in runtime.peers]
+        self._own = {queue.arn for queue in own}
+        self._urls = {**(urls or {}), **{queue.arn: queue.url for queue in own}}
+        self._is_pack = False
+        self._unconcluded: list[tuple[_Record, Attempt]] = []
+        self._returned: dict[str, None] = {}  # the ids of the records that stay in the queue
+        self._blocked: dict[str, int] = {}  # FIFO groups that wait behind a retry, and how long
+
+    def consume(self, event: Mapping[str, Any]) -> dict[str, Any]:
+        packs = self._runtime.peers.get("packs")
+        self._is_pack = bool(packs and event["Records"][0]["eventSourceARN"] == packs.arn)
+        self._work_through(deque(each for raw in event["Records"] for each in self._read(raw)))
+        self._conclude()
+        return {"batchItemFailures": [{"itemIdentifier": name} for name in self._returned]}
+
+    def _read(self, raw: Mapping[str, Any]) -> list[_Delivery]:
+        attributes, queue = raw["attributes"], raw["eventSourceARN"]
+        lane = attributes["MessageGroupId"] if queue.endswith(".fifo") else ""
+        receives = int(attributes["ApproximateReceiveCount"])
+        record = _Record(
+            raw["messageId"], raw["receiptHandle"], queue, lane, receives, queue in self._own
+        )
+        try:
+            try:
+                messages = from_record(raw, trusted=record.is_own)
+            except Exception as error:
+                # It goes to the DLQ as it came, and a redrive sends it as it came.
+                body = Message(record.id, record.id, json_or_text(raw["body"]), lane=lane)
+                cause = error if isinstance(error, Malformed) else Malformed(describe(error))
+                self._runtime.dead_letter(body, describe(cause), raw=True)
+                self._runtime.log(body, 0, outcome="failed", error=Malformed.__name__)
+                return []
+            if receives > 1:
+                messages = self._as_last_left(record, messages)
+        except Exception:
+            self._release(record, self._pause())
+            return []
+        since = int(attributes["SentTimestamp"]) // 1000
+        return [_Delivery(record, each._replace(since=each.since or since)) for each in messages]
+
+    def _work_through(self, waiting: deque[_Delivery]) -> None:
+        runner, weight, has_started = self._runner, 0, False
+        has_many_chains = len({message.chain for _, message in waiting}) > 1
+        while waiting:
+            record, message = waiting[0]
+            if record.lane in self._blocked:
+                self._release(waiting.popleft().record, self._blocked[record.lane])
+            elif attempt := self._unfit_to_start(record, message, has_started):
+                waiting.popleft()
+                self._unconcluded.append((record, attempt))
+            else:
+                has_started, size = True, runner.call_size(message)
+                alike = takewhile(lambda each: runner.call_size(each.message) == size, waiting)  # noqa: B023
+                together = [waiting.popleft() for _ in list(islice(alike, size))]
+                calls_ahead = 1 + len(waiting) // size
+                attempts = runner.attempt([each.message for each in together], calls_ahead)
+                weight += self._collect(together, attempts, waiting)
+                if has_many_chains and self._runtime.wiring.handler:
+                    # The batch is logged when it ends, so this says whose output came before.
+                    self._runtime.cloud.log(dumps({"fanfold": "output", "chain": message.chain}))
+            # In a FIFO group, nothing may start until the message before it has been handed on.
+            if record.lane or weight > MB:
+                self._conclude()
+                weight = 0
+
+    def _unfit_to_start(
+        self, record: _Record, message: Message, has_started: bool
+    ) -> Attempt | None:
+        if self._is_pack and record.receives > 1:
+            # One of its items may have brought the whole function down, so each goes alone.
+            return Attempt(message, Later(message))
+        if record.is_own and 0 < self._runtime.wiring.max_receives <= record.receives:
+            # SQS would dead-letter it next, with no cause and no word to an `All`.
+            error = (
+                f"Refused: {record.receives - 1} deliveries did not finish; "
+                "the function may be out of memory or throttled"
+            )
+            can_recover = not (record.lane or message.marker or message.is_result)
+            return Attempt(message, Failure(error, is_final=True, by_handler=can_recover))
+        if has_started and not self._runtime.has_time_for_an_item():
+            return Attempt(message, Later(message))
+        return None
+
+    def _collect(
+        self, called: Sequence[_Delivery], attempts: Sequence[Attempt], waiting: deque[_Delivery]
+    ) -> int:
+        """Keep the attempts for `_conclude`, and return about how many bytes their results hold."""
+        halves, results = [], []
+        for (record, message), attempt in zip(called, attempts, strict=True):
+            outcome = attempt.outcome
+            if isinstance(outcome, Later) and outcome.message.batch_limit != message.batch_limit:
+                halves.append(_Delivery(record, outcome.message))
+                continue
+            self._unconcluded.append((record, attempt))
+            results.append(outcome.payload if isinstance(outcome, Message) else None)
+        waiting.extendleft(reversed(halves))
+        return len(str(results)) if self._runtime.wiring.handler else 0
+
+    def _conclude(self) -> None:
+        pairs, self._unconcluded = self._unconcluded, []
+        attempts = [attempt for _, attempt in pairs]
+        verdicts = self._runner.conclude(attempts, logs_in_bulk=self._is_pack)
+        reposts: dict[int, list[_Delivery]] = defaultdict(list)  # by their delay
+        in_place: dict[_Record, list[Later]] = defaultdict(list)
+        for (record, _), verdict in zip(pairs, verdicts, strict=True):
+            if isinstance(verdict, Exception):
+                self._release(record, self._pause())
+            elif isinstance(verdict, Later) and self._is_reposted(record, verdict):
+                reposts[verdict.seconds].append(_Delivery(record, verdict.message))
+            elif isinstance(verdict, Later):
+                in_place[record].append(verdict)
+        queue = self._runtime.sender.transport(self._runtime.peers["queue"])
+        for delay, deliveries in reposts.items():
+            for number in queue.send({n: each.message for n, each in enumerate(deliveries)}, delay):
+                self._release(deliveries[number].record, delay)
+        for record, again in in_place.items():
+            self._keep_in_place(record, again)
+
+    def _is_reposted(self, record: _Record, later: Later) -> bool:
+        """As a new message, it uses up no deliveries. A FIFO message would lose its place.
+
+        fanfold's own functions retry in place, so that what is delayed in their queues is a timer.
+        """
+        is_work = bool(self._runtime.wiring.handler) or self._is_pack
+        return record.is_own and not record.lane and (is_work or not later.seconds)
+
+    def _keep_in_place(self, record: _Record, again: Sequence[Later]) -> None:
+        """SQS cannot change a record, so what it has become is noted in the bucket."""
+        runtime = self._runtime
+        with suppress(Exception):  # without the note, it is only tried once more than it should be
+            bodies = [runtime.sender.body(runtime.peers["queue"], each.message) for each in again]
+            runtime.objects.put(_note_key(record), f"[{','.join(bodies)}]")
+        self._release(record, max(each.seconds for each in again))
+
+    def _as_last_left(self, record: _Record, messages: list[Message]) -> list[Message]:
+        match loads(self._runtime.objects.get(_note_key(record)) or "null"):
+            case list(bodies):
+                return [decode(body, record.id) for body in bodies]
+            case int(attempts):  # format 1 noted only this
+                return [message._replace(attempt=attempts) for message in messages]
+        return messages
+
+    def _pause(self) -> int:
+        return backoff(self._runtime.wiring.policy, 1, self._runtime.cloud.chance())
+
+    def _release(self, record: _Record, delay: int) -> None:
+        if record.id in self._returned:
+            return
+        self._returned[record.id] = None
+        if record.lane:
+            self._blocked[record.lane] = delay
+        # If this fails, the record comes back when its visibility timeout ends.
+        with suppress(Exception):
+            self._runtime.cloud.client("sqs").change_message_visibility(
+                QueueUrl=self._urls[record.queue],
+                ReceiptHandle=record.receipt,
+                VisibilityTimeout=delay,
+            )
+
+
+def _note_key(record: _Record) -> str:
+    return f"{DATA}attempts/{digest(record.id)}"

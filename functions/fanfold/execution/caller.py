@@ -1,0 +1,135 @@
+"""Makes one attempt with the user's code, in whichever process it runs, and says how it ended."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from copy import deepcopy
+
+from fanfold.contract import ids
+from fanfold.contract.errors import Failed, ReusedId, error_code
+from fanfold.contract.limits import HANDOVER_SECONDS
+from fanfold.contract.message import DROPPED, Message
+from fanfold.contract.steering import Drop, Fail, Retry
+from fanfold.execution.child import Child
+from fanfold.execution.current import Handling
+from fanfold.execution.handler import Call, Handler, timed_out
+from fanfold.execution.outcomes import Failure, Outcome
+from fanfold.execution.runtime import Runtime
+
+# Calls the handler for some messages, and gives an outcome for each.
+Job = Callable[[Sequence[Message], Call], list[Outcome]]
+# Lambda gives a function 10 seconds to start up, and then starts it all over again.
+_START_UP_SECONDS = 8
+# How long a handler that is out of time may take to unwind, before its process is killed.
+_GRACE_SECONDS = 1
+
+
+class Caller:
+    def __init__(
+        self, runtime: Runtime, job: Job, *, is_batch: bool = False, saves_lists: bool = False
+    ) -> None:
+        """With `saves_lists`, the job has time of its own beyond the handler's `timeout`."""
+        self._runtime = runtime
+        self._job = job
+        self._is_batch = is_batch
+        self._saves_lists = saves_lists
+        self._handler: Handler | None = None
+        self._child = None
+        if runtime.host.isolates:
+            self._child = Child(runtime, self._import, self._attempt)
+            # Start-up has a whole core, so the import begins now. A message will meet any error.
+            with suppress(TimeoutError, Failed):
+                self._child.wait_until_ready(_START_UP_SECONDS)
+
+    def prepare(self) -> Failure | None:
+        """Wait for the handler's import. A slow one is never killed, or it could never finish."""
+        if self._child is None:
+            return None
+        try:
+            failure: Failure | None = self._child.wait_until_ready(self._time_left())
+        except TimeoutError:
+            return self._failure(TimeoutError("the handler's module is still being imported"))
+        except Failed as crash:
+            return self._failure(crash)
+        return failure
+
+    def call(self, messages: Sequence[Message]) -> list[Outcome] | Failure:
+        """An outcome for each message, or one failure of the call that blames none of them."""
+        seconds = min(self._runtime.wiring.timeout, self._time_left())
+        if self._child is None:
+            # A handler may change its input, and a retry must get the original.
+            copies = [each._replace(payload=deepcopy(each.payload)) for each in messages]
+            answer = self._attempt(copies, seconds)
+        else:
+            answer = self._ask(self._child, messages, seconds)
+        if isinstance(answer, list):
+            for message, outcome in zip(messages, answer, strict=True):
+                if isinstance(outcome, Message) and not outcome.marker:
+                    self._runtime.host.completed(message)
+        return answer
+
+    def _ask(
+        self, child: Child, messages: Sequence[Message], seconds: float
+    ) -> list[Outcome] | Failure:
+        limit = self._time_left() if self._saves_lists else seconds + _GRACE_SECONDS
+        try:
+            answer: list[Outcome] | Failure = child.ask(
+                ([*map(_portable, messages)], seconds), limit
+            )
+        except Failed as crash:
+            return self._failure(crash)
+        except TimeoutError:
+            answer = self._failure(timed_out(seconds))
+        if answer == self._failure(timed_out(seconds)):
+            child.stop()  # or its threads and subprocesses would do their work late
+        return answer
+
+    def _time_left(self) -> float:
+        return max(int(self._runtime.remaining()) - HANDOVER_SECONDS, 1)
+
+    def _failure(self, error: BaseException, *, by_handler: bool = True) -> Failure:
+        return Failure.of(error, self._runtime.wiring.never_retry, by_handler=by_handler)
+
+    # The methods below run in the handler's process.
+
+    def _import(self) -> Failure | None:
+        try:
+            self._handler = Handler(self._runtime)
+        except ImportError as error:
+            self._runtime.host.raised(Message("", ""), error.__cause__ or error)
+            return self._failure(error)
+        return None
+
+    def _attempt(self, messages: Sequence[Message], seconds: float) -> list[Outcome] | Failure:
+        runtime, call = self._runtime, None
+        try:
+            self._handler = self._handler or Handler(runtime)
+            call = Call(runtime, self._handler, seconds)
+            with self._handling(messages):
+                return self._job(messages, call)
+        except Drop:
+            return [message.ended(DROPPED) for message in messages]
+        except (Exception, SystemExit) as error:
+            for message in messages:
+                runtime.host.raised(message, error)
+            is_raised_by_us = not (call and call.error is error)
+            is_ours = isinstance(error, ReusedId) or (is_raised_by_us and bool(error_code(error)))
+            failure = self._failure(error, by_handler=not is_ours)
+            return [failure] * len(messages) if isinstance(error, Fail | Retry) else failure
+
+    def _handling(self, messages: Sequence[Message]) -> Handling:
+        if not self._is_batch:
+            return Handling(self._runtime, messages[0])
+        whole = Message(
+            messages[0].chain,
+            ids.batch([message.id for message in messages]),
+            hops=max(message.hops for message in messages),
+            attempt=max(message.attempt for message in messages),
+        )
+        return Handling(self._runtime, whole, messages)
+
+
+def _portable(message: Message) -> Message:
+    """Pickle refuses the read-only mappings that are a message's defaults."""
+    return message._replace(
+        attributes=dict(message.attributes), task=dict(message.task), failure={}
+    )

@@ -1,0 +1,110 @@
+"""Calls the user's function, whatever its form: one argument or two, typed, `async` or not."""
+
+import copy
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from functools import cached_property, partial
+from typing import Any
+
+from fanfold.contract.codec import dumps
+from fanfold.contract.errors import Failed, Refused, describe
+from fanfold.execution import signatures
+from fanfold.execution.host import OutOfTime
+from fanfold.execution.runtime import Runtime
+
+_END = object()
+
+
+class Handler:
+    """Making one imports the user's module."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        try:
+            self.function = runtime.host.load(runtime.wiring.handler)
+            self.takes_context = signatures.takes_context(self.function)
+            self.model = signatures.payload_model(self.function)
+        except (Exception, SystemExit) as error:
+            name = ".".join(runtime.wiring.handler[-2:])
+            raise ImportError(f"cannot load {name}: {describe(error)}") from error
+        self._loop: Any = None
+
+    @cached_property
+    def returns_a_value(self) -> bool:
+        return signatures.returns_a_value(self.function)
+
+    def wait_for(self, awaitable: Awaitable[Any]) -> Any:
+        """Every call shares one event loop, because async clients are bound to theirs."""
+        import asyncio
+
+        self._loop = self._loop or asyncio.new_event_loop()
+        return self._loop.run_until_complete(awaitable)
+
+
+class Call:
+    """One call of the handler. Only the time that is spent in the user's code counts."""
+
+    def __init__(self, runtime: Runtime, handler: Handler, seconds: float) -> None:
+        self.handler = handler
+        self.error: BaseException | None = None  # what the user's code raised
+        self._runtime = runtime
+        self._allowed = self._left = seconds
+        self._resumed = runtime.cloud.now()
+
+    def __call__(self, payload: Any, *more: Any) -> Any:
+        """What the handler returns. `more` stands in for the context."""
+        handler = self.handler
+        more = more or (self._context(),)
+        arguments = (self._typed(payload), *(more if handler.takes_context else ()))
+        returned = self._timed(partial(handler.function, *arguments))
+        # A generator's code runs while it is read.
+        if isinstance(returned, AsyncIterator):
+            return iter(lambda: self._timed(partial(anext, returned, _END)), _END)
+        if isinstance(returned, Iterator):
+            return iter(lambda: self._timed(partial(next, returned, _END)), _END)
+        return returned
+
+    def result_for(self, payload: Any) -> Any:
+        """The next payload. A function that returns no value anywhere passes its input on."""
+        returned = self(payload)
+        return payload if returned is None and not self.handler.returns_a_value else returned
+
+    def _typed(self, payload: Any) -> Any:
+        model = self.handler.model
+        try:
+            return model.model_validate_json(dumps(payload)) if model else payload
+        except ValueError as error:
+            raise InvalidPayload(describe(error)) from error
+
+    def _context(self) -> Any:
+        """Lambda's context, with the time that is left to the handler and not to the function."""
+        context = copy.copy(self._runtime.context)
+        context.get_remaining_time_in_millis = lambda: max(0, int(self._seconds_left() * 1000))
+        return context
+
+    def _seconds_left(self) -> float:
+        return self._left - (self._runtime.cloud.now() - self._resumed)
+
+    def _timed(self, step: Callable[[], Any]) -> Any:
+        def run_to_the_end() -> Any:
+            value = step()
+            return self.handler.wait_for(value) if inspect.isawaitable(value) else value
+
+        self._resumed = self._runtime.cloud.now()
+        try:
+            return self._runtime.host.run(run_to_the_end, self._left)
+        except OutOfTime:
+            self.error = timed_out(self._allowed)
+            raise self.error from None
+        except BaseException as error:
+            self.error = error
+            raise
+        finally:
+            self._left = self._seconds_left()
+
+
+class InvalidPayload(Failed, Refused):
+    """The payload does not fit the handler's model. Its text is pydantic's description."""
+
+
+def timed_out(seconds: float) -> TimeoutError:
+    return TimeoutError(f"the handler timed out after {seconds:g} seconds")

@@ -1,0 +1,221 @@
+"""The one way that a message is handled, in a step, a branch, a worker, a FIFO group or a loop.
+
+`attempt` gives each message an outcome, and `conclude` acts on the outcomes. All that is left to
+whatever delivered the messages is to bring back those that should be tried `Later`.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from fanfold.contract.errors import Refused, Unfinished
+from fanfold.contract.limits import DAY, SQS_RETENTION
+from fanfold.contract.message import DROPPED, Message, decode
+from fanfold.contract.tasks import Report, with_task
+from fanfold.execution.caller import Caller
+from fanfold.execution.outcomes import Failure, GiveUp, Later, Outcome, decide
+from fanfold.execution.work import Work
+
+if TYPE_CHECKING:
+    from fanfold.execution.pace import Pace
+
+# SQS would soon delete it without a word. Only a wait for a `rate` can keep a message this long.
+_OLDEST_SECONDS = SQS_RETENTION - DAY
+
+
+class Attempt(NamedTuple):
+    message: Message
+    outcome: Outcome
+    seconds: float = 0
+
+
+# A message has been handed on, comes back later, or is a dead letter. An exception says that not
+# even the dead letter could be written, so the delivery must fail.
+Verdict = Message | Later | GiveUp | Exception
+
+
+class Runner:
+    """One is made at start-up, and serves every invocation of its sandbox."""
+
+    def __init__(self, work: Work) -> None:
+        self.work = work
+        self.runtime = runtime = work.runtime
+        self._pace: Pace | None = None
+        # What few functions need is imported late, to keep the others' cold start short.
+        if runtime.wiring.rate:
+            from fanfold.execution import pace
+
+            self._pace = pace.Pace(runtime)
+        if runtime.wiring.handler:
+            self._caller = Caller(
+                runtime, work.call, is_batch=bool(work.batch), saves_lists=work.saves_lists
+            )
+
+    def run(self, message: Message, calls_ahead: int = 1) -> Verdict:
+        [verdict] = self.conclude(self.attempt([message], calls_ahead))
+        return verdict
+
+    def call_size(self, message: Message) -> int:
+        """How many messages like this one `attempt` may be given at once."""
+        return 1 if message.recovery else message.batch_limit or self.work.batch or 1
+
+    def attempt(self, messages: Sequence[Message], calls_ahead: int = 1) -> list[Attempt]:
+        """Call the handler once at most. `calls_ahead` helps a `rate` to reserve turns in bulk."""
+        started = self.runtime.cloud.now()
+        admitted: list[Message] = []
+        outcomes: dict[int, Outcome] = {}
+        for number, message in enumerate(messages):
+            try:
+                message = self.work.admit(self.runtime.open(message))
+                if outcome := self._outcome_without_a_call(message):
+                    outcomes[number] = outcome
+            except Exception as error:
+                outcomes[number] = Failure.of(error)
+            admitted.append(message)
+        if waiting := [number for number in range(len(admitted)) if number not in outcomes]:
+            called = [admitted[number] for number in waiting]
+            try:
+                results = self._call(called, calls_ahead)
+            except Exception as error:
+                results = [Failure.of(error)] * len(called)
+            outcomes |= zip(waiting, results, strict=True)
+        seconds = (self.runtime.cloud.now() - started) / len(admitted)
+        return [Attempt(message, outcomes[n], seconds) for n, message in enumerate(admitted)]
+
+    def conclude(self, attempts: Sequence[Attempt], *, logs_in_bulk: bool = False) -> list[Verdict]:
+        """Hand on what is finished, and retry or give up on what failed."""
+        attempts = self._hand_on(attempts)
+        self._log(attempts, logs_in_bulk)
+        return [self._verdict(attempt) for attempt in attempts]
+
+    def _outcome_without_a_call(self, message: Message) -> Outcome | None:
+        if message.marker:
+            return message
+        if self._is_cancelled(message):
+            return message.ended(DROPPED)
+        if self.work.is_cancellable:
+            self.runtime.runs.note_redrive(message)
+        if message.is_result:
+            return message
+        if message.recovery:
+            return self._ask_on_error(message, message.recovery.error)
+        self._check_age(message)
+        if self.work.needs_handler(message):
+            return None
+        return self.work.produce_without_handler(message)
+
+    def _is_cancelled(self, message: Message, *, afresh: bool = False) -> bool:
+        is_in_a_run = self.work.is_cancellable and not message.alone
+        return is_in_a_run and self.runtime.runs.is_cancelled(message.chain, afresh=afresh)
+
+    def _check_age(self, message: Message) -> None:
+        wiring = self.runtime.wiring
+        age = self.runtime.cloud.now() - message.since if message.since else 0
+        if wiring.max_age and age > wiring.max_age:
+            raise Refused(f"the message is older than max_age, {wiring.max_age} seconds")
+        if wiring.rate and age > _OLDEST_SECONDS:
+            raise Refused("the message has waited 13 days for its turn, and SQS keeps it for 14")
+
+    def _ask_on_error(self, message: Message, error: str) -> Outcome:
+        from fanfold.execution.asking import ask
+
+        runtime = self.runtime
+        if "on_error" not in runtime.peers:  # it was removed while this message waited
+            return Failure(error, is_final=True)
+        report = with_task(message, Report(runtime.wiring.function))
+        answer = ask(runtime, runtime.peers["on_error"], report)
+        if answer is None:
+            return Failure(error, is_final=True)
+        if isinstance(answer, Failure):
+            return answer
+        verdict = runtime.open(decode(answer, message.id))
+        if verdict.marker:
+            return message.ended(DROPPED)
+        return self.work.produce(message, lambda: verdict.payload)
+
+    def _call(self, messages: Sequence[Message], calls_ahead: int) -> Sequence[Outcome]:
+        cloud = self.runtime.cloud
+        if failure := self._caller.prepare():
+            return [failure] * len(messages)
+        if self._pace:
+            has_turn = self._pace.wait_for_turn(calls_ahead)
+            # The wait may have been long, so these are looked at again.
+            if not has_turn or any(map(self._has_lapsed, messages)):
+                return [Later(message) for message in messages]
+        started = cloud.now()
+        answer = self._caller.call(messages)
+        if self._pace:
+            self._pace.note_call(cloud.now() - started)
+        return answer if isinstance(answer, list) else self._share_blame(messages, answer)
+
+    def _has_lapsed(self, message: Message) -> bool:
+        max_age, since = self.runtime.wiring.max_age, message.since
+        is_too_old = bool(max_age and since and self.runtime.cloud.now() > since + max_age)
+        return is_too_old or self._is_cancelled(message)
+
+    def _share_blame(self, messages: Sequence[Message], failure: Failure) -> Sequence[Outcome]:
+        """Those with no attempt left are called again in halves, until a bad one fails alone."""
+        if len(messages) == 1:
+            return [failure]
+        retries = 0 if failure.is_final else self.runtime.wiring.retries
+        half = (sum(message.attempt >= retries for message in messages) + 1) // 2
+        return [
+            Later(message._replace(batch_limit=half)) if message.attempt >= retries else failure
+            for message in messages
+        ]
+
+    def _hand_on(self, attempts: Sequence[Attempt]) -> list[Attempt]:
+        """The same attempts, with a new outcome for each result that could not be handed on."""
+        finished = [
+            (n, a.outcome) for n, a in enumerate(attempts) if isinstance(a.outcome, Message)
+        ]
+        after = list(attempts)
+        for place, error in self.work.hand_on([result for _, result in finished]).items():
+            number, result = finished[place]
+            failure = Failure.of(error)
+            # A refused result is the handler's to mend, so its dead letter keeps the input.
+            is_kept = self.work.keeps_results and not failure.is_final
+            message = result if is_kept else attempts[number].message
+            outcome = Later(message) if isinstance(error, Unfinished) else failure
+            after[number] = Attempt(message, outcome, attempts[number].seconds)
+        return after
+
+    def _verdict(self, attempt: Attempt) -> Verdict:
+        message, outcome, _ = attempt
+        if not isinstance(outcome, Failure):
+            return outcome
+        verdict = decide(self.runtime.wiring.policy, message, outcome, self.runtime.cloud.chance())
+        if isinstance(verdict, Later):
+            return verdict
+        try:
+            if self._is_cancelled(message, afresh=True) and not message.marker:
+                return Later(message.ended(DROPPED))
+            self.work.give_up(message, verdict.error)
+        except Exception as error:
+            return error
+        return verdict
+
+    def _log(self, attempts: Sequence[Attempt], in_bulk: bool) -> None:
+        """With `in_bulk`, a pack's items that succeed one after another share a line."""
+        lines: list[tuple[Message, float, dict[str, object]]] = []
+        count = 0
+        for message, outcome, seconds in attempts:
+            fields = self._fields(outcome)
+            if in_bulk and lines and fields == {"outcome": "ok"} and count:
+                first, spent, _ = lines[-1]
+                count += 1
+                lines[-1] = first, spent + seconds, {**fields, "messages": count}
+            else:
+                lines.append((message, seconds, fields))
+                count = int(fields == {"outcome": "ok"})
+        for message, seconds, fields in lines:
+            self.runtime.log(message, seconds, **fields)
+
+    def _fields(self, outcome: Outcome) -> dict[str, object]:
+        if isinstance(outcome, Failure):
+            # Only the kind is logged, because an error's text may quote the payload.
+            return {"outcome": "failed", "error": outcome.kind}
+        if isinstance(outcome, Later):
+            return {"outcome": "waiting"}
+        if outcome.marker:
+            return {"outcome": outcome.marker.kind}
+        return {"outcome": "ok", **self.work.log_fields(outcome)}
