@@ -1,8 +1,25 @@
+from contextlib import ExitStack
+
 import pytest
 
+from fanfold_tools import memory_stack
 from tools.command import Shell
+from tools.in_memory import Command
 
 
 @pytest.fixture
 def fanfold(tmp_path):
     return Shell(tmp_path)
+
+
+@pytest.fixture
+def operate(tmp_path, monkeypatch, capsys):
+    """Deploys a program in memory, and gives the command and the stack."""
+    monkeypatch.chdir(tmp_path)
+    with ExitStack() as stacks:
+
+        def deploy(program, **options):
+            stack = stacks.enter_context(memory_stack(program, **options))
+            return Command(stack, monkeypatch, capsys), stack
+
+        yield deploy

@@ -13,14 +13,9 @@ from fanfold_tools import local_stack
 from fanfold_tools.formatting import plain, ranges
 from support import work
 from tools.command import REPOSITORY, Shell
+from tools.hostile import CONTROLS, HOSTILE
 
-HOSTILE = (
-    '</text></td><script>document.title="owned"</script><img src=x onerror=alert(1)>'
-    '"] --> x; %%{init:{}}%% `**a**` $$b$$ fa:fa-c #35; [red]d[/bold] :smile: '
-    "\x1b[2J\x1b]0;e\x07\x9b\u202e\u2028\r\nend"
-)
 NAME = '<b>[/x]$$fa:fa-a"\u202e\x1b[1m'
-CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u202e]")
 HANDLER = """
     def fail(event, context):
         if event:

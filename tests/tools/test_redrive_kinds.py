@@ -74,7 +74,7 @@ def redriven(stack, name, function, error, sink="out"):
 
 @contextmanager
 def denied(stack, role, action, resource="*"):
-    [found] = [r for r in stack.run.of_type("Role") if r.name == role]
+    [found] = [r for r in stack.deployment.of_type("Role") if r.name == role]
     names = {"RoleName": found.outputs["name"], "PolicyName": "outage"}
     statement = {"Effect": "Deny", "Action": action, "Resource": resource}
     policy = json.dumps({"Version": "2012-10-17", "Statement": [statement]})
@@ -166,7 +166,7 @@ def test_an_item_that_its_fanouts_queue_refused_still_joins(stack):
 
 
 def test_an_item_that_its_subscribed_function_refused_still_joins(stack):
-    [permission] = [r for r in stack.run.of_type("Permission") if r.name == "direct--worker"]
+    [permission] = [r for r in stack.deployment.of_type("Permission") if r.name == "direct--worker"]
     stack.client("lambda").remove_permission(
         FunctionName=permission.inputs["function"], StatementId=permission.outputs["statementId"]
     )
@@ -175,8 +175,10 @@ def test_an_item_that_its_subscribed_function_refused_still_joins(stack):
 
 
 def test_an_event_that_a_triggers_rule_could_not_deliver(stack):
-    [target] = [r for r in stack.run.of_type("EventTarget") if r.name.startswith("listener")]
-    [role] = [r for r in stack.run.of_type("Role") if r.outputs["arn"] == target.inputs["roleArn"]]
+    [target] = [r for r in stack.deployment.of_type("EventTarget") if r.name.startswith("listener")]
+    [role] = [
+        r for r in stack.deployment.of_type("Role") if r.outputs["arn"] == target.inputs["roleArn"]
+    ]
     with denied(stack, role.name, "sqs:SendMessage"):
         put_event(stack, "shop", {"order": 1})
     [result] = redriven(stack, "listener", "worker", "NO_PERMISSIONS")

@@ -16,6 +16,9 @@ HANDLERS = """
     def tell(event, context):
         print("got", list(fanfold.members(event)))
 
+    def crash(event, context):
+        os._exit(1)
+
     def hang(event, context):
         print("session", os.getsid(0), flush=True)
         time.sleep(600)
@@ -92,6 +95,36 @@ def test_several_programs_share_an_emulator_and_each_reads_its_stacks_config(fan
     assert result["functions"][-1]["outcomes"] == {"ok": 2}
     drawn = fanfold.json("graph", "first", second, "--stack", "prod")
     assert [node["title"] for node in drawn["nodes"]] == ["greeter", "all", "rate(1 day)"]
+
+
+def test_an_all_that_is_left_open_fails_the_run(fanfold, program):
+    path = program(
+        'total = ff.Reducer("total", ff.All(), "app/work.tell")',
+        "import pulumi_aws as aws",
+        # With one branch's failures sent nowhere, its item goes missing with no dead letter.
+        "def lose_failures(given):",
+        "    if isinstance(given.resource, aws.lambda_.FunctionEventInvokeConfig):",
+        '        props = {**given.props, "destination_config": None, "maximum_retry_attempts": 0}',
+        "        return pulumi.ResourceTransformationResult(props, given.opts)",
+        "opts = pulumi.ResourceOptions(transformations=[lose_failures])",
+        'branches = {"a": "app/work.greet", "b": "app/work.crash"}',
+        'ff.Parallel("both", branches, to=total, opts=opts)',
+    )
+    result = fanfold("run", path, "--send", "both", '{"name": "you"}', status=1)
+    assert "1 of 2; missing 1" in result.stdout and "dead letter" not in result.stdout
+    assert "The work has stopped, but total (chain" in result.stderr
+
+
+def test_no_secret_output_is_printed(fanfold, program):
+    path = program(
+        'ff.BufferedWorker("greeter", "app/work.greet")',
+        'pulumi.export("password", pulumi.Output.secret("hunter2"))',
+        'pulumi.export("nested", {"url": pulumi.Output.secret("hunter2")})',
+    )
+    as_json = fanfold("run", path, "--send", "greeter", '{"name": "you"}', "--json")
+    with fanfold.background("local", path, ready="Ready") as local:
+        for printed in local.output(), as_json.stdout + as_json.stderr:
+            assert printed.count("[secret]") == 2 and "hunter2" not in printed
 
 
 def test_with_nothing_to_start_or_a_wrong_name_it_says_how_to_send(fanfold, program):

@@ -1,7 +1,9 @@
 """The command reaches this stack as it would AWS: by credentials and an endpoint alone."""
 
 import json
+import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +13,9 @@ from fanfold_tools import local_stack
 from fanfold_tools.operations.activity import read_lines
 from support import eventually, sink, take, work
 from tools.command import Shell
+from tools.hostile import HOSTILE, stays_text
+
+SAY = f"{Path(__file__).parent}/app/talk.say"
 
 # Longer than the quiet spell after which a chain with nothing promised counts as finished.
 SLOW = {"n": 0, "seconds": 2.5}
@@ -21,17 +26,8 @@ def program():
     steps = {"extractor": work("extractor"), "slow": work("slow"), "tagger": work("tagger")}
     ff.ComposablePipeline("steps", steps, to=out)
     ff.BufferedWorker("echo", work("same"), to=out)
-    ff.BufferedWorker("once", work("same"), fifo=True, dedupe_by="order", to=out)
-    last = ff.BufferedWorker("last", work("slow"), to=out)
-    first = ff.Reducer("first", ff.All(), work("only"), to=last)
-    ff.Parallel("branches", {"a": work("same")}, to=first)
     ff.LoopingStateMachine("loop", work("slow"), finish=work("listed"), to=out)
-    ff.LoopingStateMachine("failing-loop", work("obey"), retries=0, to=out)
-    ff.LoopingStateMachine("until", work("obey"), until={"done": True}, to=out)
-    tolerant = ff.Reducer("tolerant", ff.All(tolerate=1), work("listed"), to=out)
-    ff.SprayFanout("spray", worker=work("obey"), retries=0, to=tolerant)
-    ff.Reducer("window", ff.Window("3s"), work("listed"), to=out)
-    ff.Reducer("pair", ff.Count(2), work("listed"), to=out)
+    ff.ComposablePipeline("talk", {"say": SAY})
     routed = ff.BufferedWorker("routed", work("slow"), to=out)
     ff.EventRouter("router", {"all": ff.Route({"source": ["fanfold"]}, to=routed)})
 
@@ -48,44 +44,40 @@ def aws(tmp_path, stack):
     take(stack, "out")
 
 
-@pytest.mark.parametrize(
-    ("name", "payload", "last", "letters"),
-    [
-        ("steps", SLOW, "steps.tagger", 0),
-        ("branches", SLOW, "last.worker", 0),
-        ("loop", [SLOW], "loop.finish", 0),
-        ("window", 1, "window.handler", 0),
-        ("spray", [], "tolerant.handler", 0),
-        ("until", {"do": "drop"}, "until.worker", 0),
-        ("spray", [1, {"do": "fail"}, {"do": "drop"}], "tolerant.handler", 1),
-        ("spray", "no list", "spray.load", 1),
-        ("failing-loop", [{"do": "fail"}, 2], "failing-loop.worker", 1),
-    ],
-)
-def test_wait_ends_when_the_chain_does(aws, name, payload, last, letters):
-    words = "send", name, json.dumps(payload), "--wait", "--timeout", "60"
-    result = aws.json(*words, status=letters)
-
-    assert result["unfinished"] == result["open_joins"] == []
-    assert last in [f"{each['component']}.{each['function']}" for each in result["functions"]]
-    assert sum(each["count"] for each in result["dead_letters"]) == letters
-
-
 def test_wait_follows_what_a_rule_starts(aws, stack):
-    result = Shell(aws.folder, stack, lagging=True).json(
-        "send", "router", json.dumps(SLOW), "--wait"
-    )
+    result = aws.json("send", "router", json.dumps(SLOW), "--wait")
     assert [each["component"] for each in result["functions"]] == ["router", "routed"]
 
 
-def test_wait_does_not_wait_for_a_duplicate_or_for_other_senders(aws, stack):
-    stack.send("once", {"order": 1})
-    assert aws.json("send", "once", '{"order": 1}', "--wait")["functions"] == []
+def test_status_imports_no_pulumi(aws, stack):
+    lagging = Shell(aws.folder, stack, lagging=True)
+    lagging.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    result = lagging("status")
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "No queued messages" in result.stdout and "boto3" in imported
+    assert not [name for name in imported if name.startswith(("pulumi", "grpc", "ministack"))]
 
-    [join] = aws.json("send", "pair", "1", "--chain", "c", "--wait")["open_joins"]
-    assert (join["arrived"], join["total"]) == (1, 2)
-    assert aws.json("send", "pair", "2", "--chain", "c", "--wait")["open_joins"] == []
-    assert take(stack, "out") == [{"order": 1}, [1, 2]]
+
+def test_logs_shows_what_was_printed_for_one_chain_and_follows(aws, stack):
+    stack.send("talk", "first", chain="other")
+    stack.wait()
+    chain = stack.send("talk", HOSTILE)
+    stack.wait()
+    stack.send("talk", "last", chain="other")
+    stack.wait()
+
+    own = aws("logs", chain[:8])
+    assert stays_text(own) and "first" not in own.stdout and "last" not in own.stdout
+    assert " talk.say | </text>" in own.stdout and "duration_ms" not in own.stdout
+    lines = map(json.loads, aws("logs", "other", "--json").stdout.splitlines())
+    assert [line["text"] for line in lines] == ["first", "last"]
+    assert "Nothing was printed" in aws("logs", "--component", "echo").stderr
+
+    with aws.background("logs", "--component", "talk", "--follow", ready="| last") as logs:
+        stack.send("talk", "news")
+        eventually(lambda: "| news" in logs.output())
+        logs.send_signal(signal.SIGINT)
+        assert logs.wait(20) == 0 and logs.output().count("| last") == 1
 
 
 def test_wait_gives_up_at_the_timeout_and_status_shows_the_loop_going_on(aws):

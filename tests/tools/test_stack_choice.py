@@ -68,7 +68,7 @@ def test_the_stack_is_the_only_one_that_fits_and_is_never_guessed(aws):
 
 
 def test_an_alarms_command_never_acts_on_a_local_stack_and_a_dead_one_is_forgotten(aws, account):
-    alarm = account.run.of_type("MetricAlarm")[0].inputs["alarmDescription"]
+    alarm = account.deployment.of_type("MetricAlarm")[0].inputs["alarmDescription"]
     words = shlex.split(alarm.partition("Run: fanfold ")[2])
     aws.write("Pulumi.yaml", "name: shop")
     aws.write("__main__.py", "")
@@ -124,3 +124,12 @@ def test_bad_input_is_named(fanfold, words, advice):
     fanfold.write("broken/Pulumi.yaml", "name: [")
     fanfold.write("empty.py", "")
     assert advice in fanfold.error(*words)
+
+
+def test_a_bug_keeps_its_traceback_and_bad_input_gets_one_line(operate):
+    fanfold, _ = operate(shop)
+    assert "chain must be text of 1 to" in fanfold.error("send", "jobs", "1", "--chain", "")
+
+    fanfold.intercept = lambda operation, request, call: int("a bug")
+    with pytest.raises(ValueError, match="a bug"):
+        fanfold("status")

@@ -8,7 +8,7 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, 
 from typer import Typer
 
 from fanfold.contract.errors import Failed, Refused
-from fanfold_tools.cli import cost, dlq, graph, logs, run, send, status
+from fanfold_tools.cli import cost, dlq, graph, join, logs, pause, run, send, status
 from fanfold_tools.cli.terminal import note
 from fanfold_tools.operations import OperationError
 
@@ -25,6 +25,9 @@ app.command()(send.send)
 app.command()(status.status)
 app.command()(logs.logs)
 app.add_typer(dlq.app, name="dlq")
+app.add_typer(join.app, name="join")
+app.command()(pause.pause)
+app.command()(pause.unpause)
 app.command()(graph.graph)
 app.command()(cost.cost)
 

@@ -33,8 +33,8 @@ def cost(
         if not (name and count.isdecimal()):
             raise OperationError(f"--at takes NAME=N, such as feeds=3, not {pair!r}.")
         counts[name] = int(count)
-    runs = inputs.mock_programs(paths, config, stack)
-    found = estimate(runs, items, item_bytes, items_at=counts)
+    deployments = inputs.mock_programs(paths, config, stack)
+    found = estimate(deployments, items, item_bytes, items_at=counts)
     if as_json:
         show_json(found.as_json())
         return

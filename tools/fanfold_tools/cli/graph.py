@@ -16,6 +16,7 @@ from fanfold_tools.formatting import moment
 from fanfold_tools.graph import model
 from fanfold_tools.graph.mermaid import as_mermaid
 from fanfold_tools.graph.picture import as_page, as_svg
+from fanfold_tools.mock_engine.project import project_name
 from fanfold_tools.operations import OperationError
 from fanfold_tools.operations.activity import read_activities
 from fanfold_tools.operations.joins import open_joins
@@ -46,13 +47,15 @@ def graph(
             "Give one or the other."
         )
     if not (paths or config) and (
-        asks_for_live or choice.local_stacks() or not inputs.project_in(Path.cwd())
+        asks_for_live or choice.local_stacks() or not project_name(Path.cwd())
     ):
         drawn, caption = _draw_live(choice.connect(), since)
     else:
-        runs = inputs.mock_programs(paths, config, choice.stack or "dev")
-        title = ", ".join(f"{run.project}/{run.stack}" for run in runs)
-        manifests = [each for run in runs for each in declared_manifests(run).values()]
+        deployments = inputs.mock_programs(paths, config, choice.stack or "dev")
+        title = ", ".join(f"{deployment.project}/{deployment.stack}" for deployment in deployments)
+        manifests = [
+            each for deployment in deployments for each in declared_manifests(deployment).values()
+        ]
         drawn, caption = model.build(title, manifests), "The program, as declared."
     if output:
         forms = as_page(drawn, caption), as_svg(drawn), as_mermaid(drawn)

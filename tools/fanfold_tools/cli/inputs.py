@@ -11,27 +11,31 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.contract.codec import dump_payload
 from fanfold.contract.limits import MAX_PAYLOAD_BYTES, MB
+from fanfold_tools.cli.row_files import RowFile
 from fanfold_tools.cli.terminal import note
 from fanfold_tools.mock_engine.project import project_name
 from fanfold_tools.operations import OperationError
 from fanfold_tools.operations.manifests import declared_manifests
 
 if TYPE_CHECKING:
-    from fanfold_tools.mock_engine.engine import Run
+    from fanfold_tools.mock_engine.deployment import Deployment
 
 # Room for indentation, and for UTF-16.
 _MOST_BYTES = 8 * MAX_PAYLOAD_BYTES
 _LIBRARIES = ("fanfold", "fanfold_tools", "pulumi_fanfold")
 
 
-def read_payload(given: str) -> Any:
-    """JSON, or the path of a file of it, or "-" for standard input."""
+def read_payload(given: str, rows: RowFile | None = None) -> Any:
+    """JSON, or the path of a file of JSON or of rows, or "-" for standard input."""
+    rows, path = rows or RowFile(), given.removeprefix("@")
+    if rows.applies_to(path) and (given == "-" or os.path.exists(path)):
+        return rows.read(path)
     if given == "-":
         return _parse(sys.stdin.buffer.read(_MOST_BYTES + 1), "Standard input")
     try:
         return _parse(os.fsencode(given), "The payload")
     except OperationError as error:
-        if not os.path.exists(path := given.removeprefix("@")):
+        if not os.path.exists(path):
             raise OperationError(
                 f"{error} There is no file {path!r:.80} either. Text needs quotes: '\"text\"'."
             ) from None
@@ -63,19 +67,11 @@ def read_config(pairs: Sequence[str] | None) -> dict[str, str]:
     return config
 
 
-def project_in(folder: Path) -> str | None:
-    """The name in the folder's Pulumi.yaml, if it has one."""
-    try:
-        return project_name(folder)
-    except ValueError as error:
-        raise OperationError(str(error)) from None
-
-
 def programs(paths: Sequence[Path] | None) -> list[Path]:
     for path in (paths := list(paths or [Path()])):
         if not path.exists():
             raise OperationError(f"There is no {path}. Give a project folder or a .py program.")
-        if not (project_in(path) if path.is_dir() else path.suffix == ".py"):
+        if not (project_name(path) if path.is_dir() else path.suffix == ".py"):
             raise OperationError(
                 f"{path.absolute()} is neither a folder with a Pulumi.yaml nor a .py program. "
                 "Give the path of one."
@@ -85,20 +81,20 @@ def programs(paths: Sequence[Path] | None) -> list[Path]:
 
 def mock_programs(
     paths: Sequence[Path] | None, config: Sequence[str] | None, stack: str
-) -> "list[Run]":
-    """Run the programs in order, with nothing deployed."""
+) -> "list[Deployment]":
+    """Deployment the programs in order, with nothing deployed."""
     from fanfold_tools.mock_engine.mocks import mock_beside
 
-    runs: list[Run] = []
+    deployments: list[Deployment] = []
     values = read_config(config)
     for path in programs(paths):
         with running_program(path):
-            runs.append(mock_beside(runs, path, values, stack))
-    title = ", ".join(f"{run.project}/{run.stack}" for run in runs)
-    if not any(map(declared_manifests, runs)):
+            deployments.append(mock_beside(deployments, path, values, stack))
+    title = ", ".join(f"{deployment.project}/{deployment.stack}" for deployment in deployments)
+    if not any(map(declared_manifests, deployments)):
         raise OperationError(f"{title} declares no fanfold component.")
     note(f"{title}, from the program")
-    return runs
+    return deployments
 
 
 @contextmanager
@@ -118,4 +114,5 @@ def running_program(path: Path) -> Iterator[None]:
         ]
         where = lines[-1] if lines else path.absolute()
         cause = getattr(error, "message", error)
-        raise OperationError(f"{where}: {type(error).__name__}: {cause}") from error
+        said = [f"{where}: {type(error).__name__}: {cause}", *getattr(error, "__notes__", ())]
+        raise OperationError("\n".join(said)) from error

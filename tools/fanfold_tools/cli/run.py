@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -70,7 +69,7 @@ def run(
         joins = [join for each in stacks for join in open_joins(each, letters)]
         work = logs.activities, letters, joins
         if as_json:
-            outputs = {each.project: each.outputs for each in stacks}
+            outputs = {each.project: each.deployment.shown_exports for each in stacks}
             show_json({"outputs": outputs, **reports.work_json(*work), "unfinished": unfinished})
         else:
             _show_outputs(stacks)
@@ -116,10 +115,12 @@ def local(
 
 
 def _reload_if_saved(folder: "HandlerFolder") -> None:
+    from pulumi_fanfold.bundling.errors import BundleError
+
     try:
         if folder.is_saved() and folder.reload():
             say(f"Reloaded {folder.path}", "green")
-    except (ValueError, OSError) as error:
+    except (BundleError, OSError) as error:
         for line in f"Not reloaded, so the last good code stays. {error}".splitlines():
             say(line, "red")
 
@@ -129,7 +130,7 @@ def _deployed(
     paths: Sequence[Path] | None, stack: str, config: Sequence[str] | None
 ) -> "Iterator[tuple[list[LocalStack], list[HandlerFolder]]]":
     from fanfold_tools.local.emulator import Emulator
-    from fanfold_tools.local.reloading import deploy_watched
+    from fanfold_tools.local.reloading import handler_folders
     from fanfold_tools.local.stack import Account
 
     paths, values = inputs.programs(paths), inputs.read_config(config)
@@ -138,9 +139,9 @@ def _deployed(
         account = Account(emulator)
         for path in paths:
             with inputs.running_program(path), err.status(Text(plain(f"Deploying {path}"))):
-                deployed, its_folders = deploy_watched(partial(account.deploy, path, values, stack))
+                deployed = account.deploy(path, values, stack)
             stacks.append(deployed)
-            folders += its_folders
+            folders += handler_folders(deployed)
             made = counted(len(deployed.resources), "resource")
             names = ", ".join(deployed.manifests) or "no components"
             note(f"Deployed {deployed.project}/{stack} on this machine, in {made}: {names}")
@@ -199,7 +200,7 @@ def _show_outputs(stacks: "Sequence[LocalStack]") -> None:
     for each in stacks:
         rows = [
             (name, value if isinstance(value, str) else json.dumps(value, default=str))
-            for name, value in each.outputs.items()
+            for name, value in each.deployment.shown_exports.items()
         ]
         show_table(f"Outputs of {each.project}", ["name", "value"], rows)
 

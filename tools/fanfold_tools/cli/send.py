@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 
 from fanfold_tools.cli import inputs, reports
 from fanfold_tools.cli.options import AsJson, duration_option, with_option_groups
+from fanfold_tools.cli.row_files import RowFile
 from fanfold_tools.cli.stack_choice import StackChoice
 from fanfold_tools.cli.terminal import err, note, say, show_json
 from fanfold_tools.formatting import plain, shortened
@@ -18,10 +19,14 @@ from fanfold_tools.operations.chain_progress import ChainProgress, Standing
 @with_option_groups
 def send(
     choice: StackChoice,
+    rows: RowFile,
     name: Annotated[str, Argument(metavar="NAME", help="The component to start.")],
     payload: Annotated[
         str | None,
-        Argument(metavar="PAYLOAD", help="JSON, or a file of it. By default, standard input."),
+        Argument(
+            metavar="PAYLOAD",
+            help="JSON, or a file of JSON, CSV, TSV or JSON Lines. By default, standard input.",
+        ),
     ] = None,
     steps: Annotated[
         str | None, Option(metavar="A,B", help="A route through a pipeline, in order.")
@@ -34,7 +39,7 @@ def send(
     """Start a component, and print the chain."""
     if payload is None and sys.stdin.isatty():
         raise OperationError("Give a PAYLOAD: JSON such as '{}', or the path of a file.")
-    value = inputs.read_payload("-" if payload is None else payload)
+    value = inputs.read_payload("-" if payload is None else payload, rows)
     stack = choice.connect()
     route = None if steps is None else [step.strip() for step in steps.split(",")]
     message = stack.start(name, value, chain=chain, steps=route)

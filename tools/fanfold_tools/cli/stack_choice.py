@@ -11,12 +11,12 @@ import boto3
 from botocore.config import Config
 from typer import Option
 
-from fanfold_tools.cli.inputs import project_in
 from fanfold_tools.cli.terminal import note
 from fanfold_tools.local import registry
 from fanfold_tools.local.connection import Connection
+from fanfold_tools.mock_engine.project import project_name
 from fanfold_tools.operations import Clients, Lag, OperationError, Operations
-from fanfold_tools.operations.deployment import deployed_stacks
+from fanfold_tools.operations.live_stack import deployed_stacks
 
 _option = partial(Option, rich_help_panel="Which stack", show_default=False)
 
@@ -48,7 +48,7 @@ class StackChoice:
         if self.aws:
             return []
         found = [each for each in registry.running() if self._fits(each.project, each.stack)]
-        if self.project or not (here := project_in(Path.cwd())):
+        if self.project or not (here := project_name(Path.cwd())):
             return [each for each in found if each.started_in == str(Path.cwd())] or found
         # In one project's folder, another project's local stack is meant only if started here.
         own = [each for each in found if each.project == here]
@@ -88,7 +88,7 @@ class StackChoice:
 
     def _deployed(self) -> ChosenStack:
         client = _aws_clients(self.region)
-        project = self.project or project_in(Path.cwd())
+        project = self.project or project_name(Path.cwd())
         every = deployed_stacks(client)
         region = client("ssm").meta.region_name
         found = [each for each in every if self._fits(*each) and project in (None, each[0])]

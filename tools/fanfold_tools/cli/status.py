@@ -16,6 +16,7 @@ from fanfold_tools.operations.chains import find_chain
 from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection
 from fanfold_tools.operations.joins import open_joins
 from fanfold_tools.operations.loops import running_loops
+from fanfold_tools.operations.pause import is_paused
 from fanfold_tools.operations.queue_reading import depth
 
 MOST_LETTERS = 5000
@@ -37,6 +38,7 @@ def status(
     chain = chain and find_chain(stack, chain, start)
     queues = _queues(stack) if chain is None else []
     letters, unread = DeadLetterQueues(stack, Selection(chain=chain)).read(MOST_LETTERS)
+    paused = [name for name, each in stack.manifests.items() if is_paused(stack, each)]
     loops = list(islice(running_loops(stack, chain), MOST_LISTED))
     joins = list(islice(open_joins(stack, letters, chain), MOST_LISTED))
     path = Activities() if chain is None else read_activities(stack, start, chain)
@@ -53,6 +55,7 @@ def status(
                 "project": stack.project,
                 "stack": stack.stack,
                 "local": stack.is_local,
+                "paused": paused,
                 **(
                     {"queues": queues} if chain is None else {"path": reports.activities_json(path)}
                 ),
@@ -63,6 +66,8 @@ def status(
             }
         )
     else:
+        if paused:
+            say(f"Paused: {', '.join(paused)}", "bold yellow")
         reports.show_activities("Path", path)
         busy = [
             (f"{q['component']}.{q['function']}", q["waiting"], q["in_flight"], q["delayed"])

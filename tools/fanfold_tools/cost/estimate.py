@@ -11,7 +11,7 @@ from fanfold.contract.suggest import suggest
 from fanfold_tools.cost.prices import ALARM_PER_MONTH, Calls, dollars
 from fanfold_tools.cost.sample_run import SampleRun
 from fanfold_tools.cost.step_functions import Workflows
-from fanfold_tools.mock_engine.engine import Run
+from fanfold_tools.mock_engine.deployment import Deployment
 from fanfold_tools.operations import OperationError
 from fanfold_tools.operations.manifests import declared_manifests
 from fanfold_tools.operations.topology import Place, list_link
@@ -83,7 +83,7 @@ class _Bills(NamedTuple):
 
 
 def estimate(
-    runs: Run | Sequence[Run],
+    deployments: Deployment | Sequence[Deployment],
     items: int,
     item_bytes: int = 200,
     *,
@@ -93,8 +93,10 @@ def estimate(
 
     :param items_at: Another number of items for some fan-outs, loops or entries, by name.
     """
-    runs = [runs] if isinstance(runs, Run) else runs
-    manifests = [each for run in runs for each in declared_manifests(run).values()]
+    deployments = [deployments] if isinstance(deployments, Deployment) else deployments
+    manifests = [
+        each for deployment in deployments for each in declared_manifests(deployment).values()
+    ]
     counts = {manifest.name: items for manifest in manifests}
     _check(counts, items_at or {}, item_bytes)
     counts |= items_at or {}
@@ -107,7 +109,7 @@ def estimate(
 
     def sample(divisor: float) -> SampleRun:
         smaller = {name: n if n <= most else math.ceil(n / divisor) for name, n in counts.items()}
-        return SampleRun(runs, smaller, item_bytes)
+        return SampleRun(deployments, smaller, item_bytes)
 
     whole = sample(scale)
     bills = _bills(whole, manifests)

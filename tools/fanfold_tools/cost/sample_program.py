@@ -13,8 +13,7 @@ from fanfold.contract.manifest import Manifest
 from fanfold.contract.names import child_name
 from fanfold.contract.storage import MANIFEST_KEY
 from fanfold.contract.wiring import VARIABLE
-from fanfold_tools.mock_engine.engine import Resource, Run
-from fanfold_tools.mock_engine.mocks import kind
+from fanfold_tools.mock_engine.deployment import Deployment, Resource, kind
 from fanfold_tools.operations.manifests import declared_manifests
 from fanfold_tools.operations.topology import list_link
 
@@ -29,8 +28,8 @@ _SETTINGS: dict[str, Any] = {
 }
 
 
-def for_made_up_items(run: Run) -> Run:
-    manifests = declared_manifests(run)
+def for_made_up_items(deployment: Deployment) -> Deployment:
+    manifests = declared_manifests(deployment)
     patterns = {name: pattern for each in manifests.values() for name, pattern in _routes(each)}
 
     def changed(resource: Resource) -> dict[str, Any]:
@@ -51,8 +50,10 @@ def for_made_up_items(run: Run) -> Run:
                 return {"state": "DISABLED"}
         return {}
 
-    resources = [replace(each, outputs=each.outputs | changed(each)) for each in run.resources]
-    return replace(run, resources=resources)
+    resources = [
+        replace(each, outputs=each.outputs | changed(each)) for each in deployment.resources
+    ]
+    return replace(deployment, resources=resources)
 
 
 def _routes(manifest: Manifest) -> list[tuple[str, str]]:

@@ -16,9 +16,9 @@ from fanfold.contract.message import Message, Scope
 from fanfold.gathered.reduced import is_reduced
 from fanfold_tools.cost.sample_program import LOTS, for_made_up_items
 from fanfold_tools.memory.account import Account
-from fanfold_tools.memory.deployment import Deployment, Function
+from fanfold_tools.memory.blueprint import Blueprint, Function
 from fanfold_tools.memory.stack import MemoryStack
-from fanfold_tools.mock_engine.engine import Run
+from fanfold_tools.mock_engine.deployment import Deployment
 from fanfold_tools.operations.topology import Place, Topology, list_link
 
 _LONGEST_TIMER = 366 * DAY
@@ -28,7 +28,9 @@ _FIELDS_BYTES = len('{"lot":10,"of":1000,"text":""}')
 class SampleRun:
     """`counts` gives, by component, the items of its lists in all, or else its messages."""
 
-    def __init__(self, runs: Sequence[Run], counts: Mapping[str, int], item_bytes: int) -> None:
+    def __init__(
+        self, deployments: Sequence[Deployment], counts: Mapping[str, int], item_bytes: int
+    ) -> None:
         self.started: Counter[str] = Counter()
         """The messages that were sent in from outside, by component."""
         self.listed: Counter[str] = Counter()
@@ -41,7 +43,10 @@ class SampleRun:
         account = Account()
         account.handlers = self._stand_in
         with closing(account.world):
-            stacks = [MemoryStack(account, Deployment(for_made_up_items(run))) for run in runs]
+            stacks = [
+                MemoryStack(account, Blueprint(for_made_up_items(deployment)))
+                for deployment in deployments
+            ]
             owners = {m.bucket: stack for stack in stacks for m in stack.manifests.values()}
             self.topology = Topology(m for stack in stacks for m in stack.manifests.values())
             account.calls.clear()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fanfold.contract.codec import json_or_text
-from fanfold_tools.operations.deployment import Deployment
+from fanfold_tools.operations.live_stack import LiveStack
 
 _START = '{"fanfold":"message"'
 
@@ -50,7 +50,7 @@ def split_line(text: str, at: float) -> tuple[str, Line | None]:
 
 
 def log_events(
-    stack: Deployment, group: str, since: float, **narrower: Any
+    stack: LiveStack, group: str, since: float, **narrower: Any
 ) -> Iterator[dict[str, Any]]:
     search = stack.client("logs").get_paginator("filter_log_events")
     for page in search.paginate(
@@ -66,11 +66,11 @@ def line_pattern(chain: str | None) -> str:
     return " ".join(f'"{word}"' for word in words)
 
 
-def read_lines(stack: Deployment, since: float, chain: str | None = None) -> Iterator[Line]:
+def read_lines(stack: LiveStack, since: float, chain: str | None = None) -> Iterator[Line]:
     return (line for line in search_lines(stack, since, chain) if chain in (None, line.chain))
 
 
-def search_lines(stack: Deployment, since: float, text: str | None) -> Iterator[Line]:
+def search_lines(stack: LiveStack, since: float, text: str | None) -> Iterator[Line]:
     """The lines whose chain holds this text, and perhaps some others."""
     for manifest in stack.manifests.values():
         for function in manifest.functions.values():
@@ -114,7 +114,7 @@ class Activities(dict[tuple[str, str], Activity]):
         return sorted(ordered, key=lambda pair: components.index(pair[0][0]))
 
 
-def read_activities(stack: Deployment, since: float, chain: str | None = None) -> Activities:
+def read_activities(stack: LiveStack, since: float, chain: str | None = None) -> Activities:
     activities = Activities()
     for line in read_lines(stack, since, chain):
         activities.add(line)

@@ -1,6 +1,5 @@
 """A dead letter, whatever wrote it, and its way back."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -88,7 +87,9 @@ class DeadLetter:
                 sender.post(self.home, empty.redriven())
 
 
-def _put_event_again(sender: Sender, bus: Target, event: Mapping[str, Any]) -> None:
+def _put_event_again(sender: Sender, bus: Target, event: Any) -> None:
+    if not (isinstance(event, dict) and {"source", "detail-type", "detail"} <= event.keys()):
+        raise Refused("for a bus, it must be a whole event, with source, detail-type and detail")
     if event["source"].startswith("aws."):
         raise Refused(
             f"only AWS may put events from {event['source']} on a bus. Give this one a source "

@@ -14,8 +14,8 @@ from fanfold.contract.suggest import suggest
 from fanfold_tools.formatting import counted
 from fanfold_tools.operations.dead_letter import DeadLetter
 from fanfold_tools.operations.dead_letter_formats import read_letter
-from fanfold_tools.operations.deployment import Deployment
 from fanfold_tools.operations.errors import OperationError
+from fanfold_tools.operations.live_stack import LiveStack
 from fanfold_tools.operations.queue_reading import Reading, depth, may_hold_messages, next_moment
 
 # As many as the command gives a client connections.
@@ -85,7 +85,7 @@ class _Queue(NamedTuple):
 
 
 class DeadLetterQueues:
-    def __init__(self, stack: Deployment, selection: Selection) -> None:
+    def __init__(self, stack: LiveStack, selection: Selection) -> None:
         manifests = stack.select(selection.name)
         _check_function(manifests, selection.function)
         self._stack = stack

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from fanfold.contract.limits import LAMBDA_MAX_TIMEOUT
 from fanfold_tools.operations.activity import line_pattern, log_events, split_line
-from fanfold_tools.operations.deployment import Deployment
+from fanfold_tools.operations.live_stack import LiveStack
 
 _Event = dict[str, Any]
 _BY_LAMBDA = re.compile(r"(START|END|REPORT) RequestId: |INIT_(START|REPORT) ")
@@ -34,7 +34,7 @@ def printed_lines(text: str) -> list[str]:
 class HandlerOutput:
     """The output of one component or all, for one chain or all."""
 
-    def __init__(self, stack: Deployment, name: str | None, chain: str | None, since: float):
+    def __init__(self, stack: LiveStack, name: str | None, chain: str | None, since: float):
         self._stack = stack
         self._chain = chain
         self._since = since

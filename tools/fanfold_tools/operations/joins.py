@@ -13,7 +13,7 @@ from fanfold.gathered import pages
 from fanfold.reducer.groups import EMITTED, OPEN, group_of
 from fanfold.reducer.indexed import allowed_failures, checked_pages
 from fanfold_tools.operations.dead_letter import DeadLetter
-from fanfold_tools.operations.deployment import Deployment
+from fanfold_tools.operations.live_stack import LiveStack
 
 
 @dataclass
@@ -40,14 +40,17 @@ class OpenJoin:
 
 
 def open_joins(
-    stack: Deployment, letters: Sequence[DeadLetter] = (), chain: str | None = None
+    stack: LiveStack,
+    letters: Sequence[DeadLetter] = (),
+    chain: str | None = None,
+    name: str | None = None,
 ) -> Iterator[OpenJoin]:
     """`letters` explain the items that are missing."""
     causes: defaultdict[str, dict[int, str]] = defaultdict(dict)
     for letter in letters:
         for scope in letter.messages[0].scopes:
             causes[scope.group][scope.position] = f"{letter.where}: {letter.error}"
-    for manifest in stack.manifests.values():
+    for manifest in stack.select(name):
         if not (rules := manifest.join):
             continue
         table = Table(stack.cloud, rules.table)
@@ -73,7 +76,7 @@ def open_joins(
             yield join
 
 
-def _open_heads(stack: Deployment, table: Table) -> Iterator[Row]:
+def _open_heads(stack: LiveStack, table: Table) -> Iterator[Row]:
     scan = stack.client("dynamodb").get_paginator("scan")
     for page in scan.paginate(TableName=table.name, IndexName=OPEN_INDEX):
         for item in page["Items"]:

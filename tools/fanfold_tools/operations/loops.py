@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fanfold.contract.codec import json_or_text
-from fanfold_tools.operations.deployment import Deployment
+from fanfold_tools.operations.live_stack import LiveStack
 
 
 class RunningLoop(NamedTuple):
@@ -15,7 +15,7 @@ class RunningLoop(NamedTuple):
     total: int | None  # a loop with `until` has none
 
 
-def running_loops(stack: Deployment, chain: str | None = None) -> Iterator[RunningLoop]:
+def running_loops(stack: LiveStack, chain: str | None = None) -> Iterator[RunningLoop]:
     for name, manifest in stack.manifests.items():
         if not manifest.loop:
             continue

@@ -12,7 +12,7 @@ from fanfold_tools.operations import manifest_format1
 from fanfold_tools.operations.errors import OperationError
 
 if TYPE_CHECKING:
-    from fanfold_tools.mock_engine.engine import Run
+    from fanfold_tools.mock_engine.deployment import Deployment
 
 _MANIFEST = TypeAdapter(Manifest)
 
@@ -28,9 +28,9 @@ def read_manifest(fields: Mapping[str, Any]) -> Manifest:
     return _MANIFEST.validate_python(fields)
 
 
-def declared_manifests(run: "Run") -> dict[str, Manifest]:
+def declared_manifests(deployment: "Deployment") -> dict[str, Manifest]:
     """The components of a program that has run, whether or not it was deployed."""
-    objects = [each.inputs for each in run.of_type("BucketObjectv2")]
+    objects = [each.inputs for each in deployment.of_type("BucketObjectv2")]
     texts = [each["content"] for each in objects if each.get("key") == MANIFEST_KEY]
     return by_name(read_manifest(json.loads(text)) for text in texts)
 

@@ -10,7 +10,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 from fanfold.contract.limits import BATCH_ENTRIES
-from fanfold_tools.operations.deployment import Deployment
+from fanfold_tools.operations.live_stack import LiveStack
 
 Received = dict[str, Any]
 # For how long a reader hides what it has received, which matters if it is killed. The time grows
@@ -36,10 +36,10 @@ def depth(sqs: Any, url: str) -> Depth:
     return Depth(*(int(counts.get(name, 0)) for name in names))
 
 
-def next_moment(stack: Deployment, url: str) -> float:
+def next_moment(stack: LiveStack, url: str) -> float:
     """Wait for a time, by SQS's clock, that is after all that has been sent so far."""
     if not stack.lag.counts:
-        return stack.cloud.now()
+        return stack.cloud.now() + 0.001
     answer = stack.client("sqs").get_queue_attributes(QueueUrl=url, AttributeNames=["QueueArn"])
     # The header is rounded down to the second.
     date = parsedate_to_datetime(answer["ResponseMetadata"]["HTTPHeaders"]["date"])
@@ -47,7 +47,7 @@ def next_moment(stack: Deployment, url: str) -> float:
     return date.timestamp() + 1
 
 
-def may_hold_messages(stack: Deployment, url: str) -> bool:
+def may_hold_messages(stack: LiveStack, url: str) -> bool:
     sqs = stack.client("sqs")
     if depth(sqs, url).total:
         return True
@@ -57,9 +57,9 @@ def may_hold_messages(stack: Deployment, url: str) -> bool:
 
 
 class Reading:
-    """Gives each message that was sent up to the time `until`, once."""
+    """Gives each message that was sent before the time `until`, once."""
 
-    def __init__(self, stack: Deployment, url: str, until: float) -> None:
+    def __init__(self, stack: LiveStack, url: str, until: float) -> None:
         self._sqs = stack.client("sqs")
         self._cloud = stack.cloud
         self._is_exact = not stack.lag.counts
@@ -107,7 +107,7 @@ class Reading:
             empty_polls = 0 if ids - received else empty_polls + 1
             received |= ids
             for each in batch:
-                is_newer = int(each["Attributes"]["SentTimestamp"]) > self._until * 1000
+                is_newer = int(each["Attributes"]["SentTimestamp"]) >= self._until * 1000
                 if not is_newer and each["MessageId"] not in self._found:
                     self._found.add(each["MessageId"])
                     yield each

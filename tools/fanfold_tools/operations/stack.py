@@ -9,11 +9,11 @@ from fanfold.transport.envelopes import from_sender
 from fanfold.transport.sender import Sender
 from fanfold_tools.operations.dead_letter import DeadLetter
 from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection
-from fanfold_tools.operations.deployment import Deployment
 from fanfold_tools.operations.errors import OperationError
+from fanfold_tools.operations.live_stack import LiveStack
 
 
-class Operations(Deployment):
+class Operations(LiveStack):
     @property
     def sender(self) -> Sender:
         return Sender(self.cloud, "fanfold send")

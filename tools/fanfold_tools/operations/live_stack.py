@@ -49,7 +49,7 @@ class OperatorCloud(Cloud):
         return self._make(service, region=region) if region else self._make(service)
 
 
-class Deployment:
+class LiveStack:
     """One stack's manifests, with the clients and the clock through which to reach it."""
 
     lag = Lag.AWS

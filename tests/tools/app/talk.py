@@ -1,0 +1,2 @@
+def say(event, context):
+    print(event)

@@ -1,0 +1,105 @@
+"""Holds a component's work where it can wait for 14 days, and lets it go on.
+
+A function that reads a queue is held by switching off its mapping. One that Lambda invokes
+asynchronously is given no concurrency: Lambda then passes each event straight to the failure
+destination, which is the relay's queue, and the relay sends it again once it is switched back on.
+
+A table's stream and a queue of the user's own are read all along, because they keep their records
+for less time than fanfold's queues do.
+"""
+
+from typing import Any
+
+from fanfold.aws.bucket import Bucket
+from fanfold.contract.codec import dumps
+from fanfold.contract.manifest import Manifest
+from fanfold_tools.operations.errors import OperationError
+from fanfold_tools.operations.live_stack import LiveStack
+
+# It exists from before a pause begins until after it has ended, and holds the reserved
+# concurrency to go back to. Either command can therefore be killed, and then either can be run.
+_RECORD_KEY = "paused.json"
+_SWITCHING_SECONDS = 300
+
+
+def is_paused(stack: LiveStack, manifest: Manifest) -> bool:
+    return Bucket(stack.cloud, manifest.bucket).get(_RECORD_KEY) is not None
+
+
+def pause(stack: LiveStack, name: str) -> None:
+    manifest, functions = stack.manifest(name), stack.client("lambda")
+    held = _invoked_directly(manifest)
+    if held and manifest.v == 1:
+        raise OperationError(
+            f"{name} was deployed by fanfold 0.1, whose functions would take a pause for a "
+            "failure. Deploy it again first."
+        )
+    if not (held or _queue_mappings(stack, manifest)):
+        raise OperationError(f"{name} has no function or queue, so it has no work to hold.")
+    Bucket(stack.cloud, manifest.bucket).once(
+        _RECORD_KEY, lambda: dumps({each: _concurrency(stack, each) for each in held})
+    )
+    _switch_queues(stack, manifest, "Disabled")
+    for each in held:
+        functions.put_function_concurrency(FunctionName=each, ReservedConcurrentExecutions=0)
+
+
+def unpause(stack: LiveStack, name: str) -> bool:
+    """False if it was not paused."""
+    manifest, functions = stack.manifest(name), stack.client("lambda")
+    if not is_paused(stack, manifest):
+        return False
+    before = Bucket(stack.cloud, manifest.bucket).read(_RECORD_KEY)
+    # A deployment during the pause may have set another concurrency, which then stays.
+    for each in [each for each in _invoked_directly(manifest) if _concurrency(stack, each) == 0]:
+        if reserved := before.get(each):
+            functions.put_function_concurrency(
+                FunctionName=each, ReservedConcurrentExecutions=reserved
+            )
+        else:
+            functions.delete_function_concurrency(FunctionName=each)
+    _switch_queues(stack, manifest, "Enabled")
+    stack.client("s3").delete_object(Bucket=manifest.bucket, Key=_RECORD_KEY)
+    return True
+
+
+def _invoked_directly(manifest: Manifest) -> list[str]:
+    """The functions whose work waits in Lambda or in a state machine, and not in a queue."""
+    keys = [key for key, home in manifest.homes.items() if home.kind == "function"]
+    return [manifest.functions[key].name for key in keys if key in manifest.functions]
+
+
+def _concurrency(stack: LiveStack, function: str) -> int | None:
+    answer = stack.client("lambda").get_function_concurrency(FunctionName=function)
+    reserved: int | None = answer.get("ReservedConcurrentExecutions")
+    return reserved
+
+
+def _queue_mappings(stack: LiveStack, manifest: Manifest) -> list[dict[str, Any]]:
+    listing = stack.client("lambda").get_paginator("list_event_source_mappings")
+    _, partition, _, region, account, *_ = manifest.entry.arn.split(":")
+    return [
+        mapping
+        for queue in manifest.queues.values()
+        for page in listing.paginate(
+            EventSourceArn=f"arn:{partition}:sqs:{region}:{account}:{queue.name}"
+        )
+        for mapping in page["EventSourceMappings"]
+    ]
+
+
+def _switch_queues(stack: LiveStack, manifest: Manifest, state: str) -> None:
+    """Return once every mapping has that state. Lambda refuses to change one that is changing."""
+    end = stack.cloud.now() + _SWITCHING_SECONDS
+    while others := [each for each in _queue_mappings(stack, manifest) if each["State"] != state]:
+        if stack.cloud.now() > end:
+            raise OperationError(
+                f"Lambda has not switched {manifest.name}'s queues after {_SWITCHING_SECONDS} s: "
+                f"one is {others[0]['State']}. Run the command again."
+            )
+        for each in others:
+            if each["State"] in ("Enabled", "Disabled"):
+                stack.client("lambda").update_event_source_mapping(
+                    UUID=each["UUID"], Enabled=state == "Enabled"
+                )
+        stack.cloud.sleep(1)
