@@ -7,7 +7,15 @@ from pathlib import Path
 
 from fanfold_tools.local.stack import LocalStack
 from fanfold_tools.mock_engine.deployment import Resource
-from pulumi_fanfold.bundling import SOURCE_VARIABLE, BundleError, build, locate, source_files
+from pulumi_fanfold.bundling import (
+    SOURCE_VARIABLE,
+    Bundle,
+    BundleError,
+    build,
+    check_imports,
+    locate,
+    source_files,
+)
 
 
 class HandlerFolder:
@@ -19,6 +27,7 @@ class HandlerFolder:
         self._source = locate(_source_of(functions[0]))
         self.path = self._source.root
         self._sha256: str = functions[0].inputs["sourceCodeHash"]
+        self._watched = self._build().watched
         self._seen = self._tried = self._loaded = self._stamps()
 
     def is_saved(self) -> bool:
@@ -29,14 +38,12 @@ class HandlerFolder:
     def reload(self) -> bool:
         """False if the code is as it was. After an error, the functions keep their code."""
         self._tried = self._seen
-        self._check()
-        inputs = self._functions[0].inputs
-        built = build(
-            self._source.folder,
-            runtime=inputs["runtime"],
-            architecture=inputs["architectures"][0],
-            for_host=True,
-        )
+        self._check_syntax()
+        built = self._build()
+        self._watched = built.watched
+        for function in self._functions:
+            source = locate(_source_of(function))
+            check_imports(source, built, has_more=bool(function.inputs.get("layers")))
         changed = built.sha256 != self._sha256
         for function in self._functions if changed else ():
             self._stack.cloud.client("lambda", function.region).update_function_code(
@@ -45,19 +52,22 @@ class HandlerFolder:
         self._sha256, self._loaded = built.sha256, self._seen
         return changed
 
-    def _check(self) -> None:
+    def _build(self) -> Bundle:
+        inputs = self._functions[0].inputs
+        runtime, [architecture] = inputs["runtime"], inputs["architectures"]
+        return build(self._source.folder, runtime=runtime, architecture=architecture, for_host=True)
+
+    def _check_syntax(self) -> None:
         for path, stamp in self._seen.items():
             if path.suffix == ".py" and stamp != self._loaded.get(path):
                 try:
                     ast.parse(path.read_bytes(), path)
                 except SyntaxError as error:
                     raise BundleError(f"{path}, line {error.lineno}: {error.msg}.") from None
-        for function in self._functions:
-            locate(_source_of(function))
 
     def _stamps(self) -> dict[Path, tuple[int, int]]:
         try:
-            stats = {path: path.stat() for path in source_files(self.path).values()}
+            stats = {path: path.stat() for each in self._watched for path in _files(each)}
         except (OSError, BundleError):  # if the fault lasts, `reload` reports it
             return {}
         return {path: (stat.st_mtime_ns, stat.st_size) for path, stat in stats.items()}
@@ -74,6 +84,12 @@ def handler_folders(stack: LocalStack) -> list[HandlerFolder]:
 def deploy_watched(deploy: Callable[[], LocalStack]) -> tuple[LocalStack, list[HandlerFolder]]:
     stack = deploy()
     return stack, handler_folders(stack)
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_dir():
+        return list(source_files(path).values())
+    return [path] if path.exists() else []
 
 
 def _source_of(function: Resource) -> str:

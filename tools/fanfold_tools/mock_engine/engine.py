@@ -42,8 +42,6 @@ def run_program(
     stand_ins = StandIns(deployment, earlier)
 
     def outputs_of(resource: Resource) -> dict[str, Any]:
-        if resource.type == STACK_REFERENCE and earlier == ():
-            return create(resource)
         if resource.type == STACK_REFERENCE:
             return _stack_reference(resource, earlier, stand_ins)
         if resource.read and (found := _made_earlier(resource, earlier)):

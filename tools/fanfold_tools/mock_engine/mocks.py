@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fanfold_tools.mock_engine import ACCOUNT
-from fanfold_tools.mock_engine.deployment import DeployError, Deployment, kind
-from fanfold_tools.mock_engine.engine import STACK_REFERENCE, _referenced, run_program
+from fanfold_tools.mock_engine.deployment import Deployment, kind
+from fanfold_tools.mock_engine.engine import STACK_REFERENCE, run_program
 from fanfold_tools.mock_engine.lookups import answer
 from fanfold_tools.mock_engine.naming import NAMING, invent, partition
 from fanfold_tools.mock_engine.project import Program
@@ -60,13 +60,3 @@ def mock_beside(
         config=config,
         config_defaults={"fanfold:advanced": {"build_for": "host"}},
     )
-
-
-def referenced(name: str, earlier: Sequence[Deployment]) -> Deployment:
-    if found := _referenced(name, earlier):
-        return found
-    raise DeployError(f"StackReference {name!r} names no stack deployed so far.")
-
-
-def stack_reference(name: str, exports: Mapping[str, Any]) -> dict[str, Any]:
-    return {"id": name, "name": name, "outputs": dict(exports), "secretOutputNames": []}
