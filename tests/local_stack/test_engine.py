@@ -107,6 +107,20 @@ def test_references_and_policy_documents_are_answered():
     ]
 
 
+def test_look_ups_that_need_no_account_get_true_answers():
+    def program():
+        pulumi.export("principal", aws.get_service_principal(service_name="lambda").name)
+        parsed = aws.get_arn(arn="arn:aws:lambda:eu-west-3:111111111111:function:f")
+        pulumi.export("arn", [parsed.account, parsed.resource])
+
+    run = mock_program(program)
+    assert run.exports == {
+        "principal": "lambda.amazonaws.com",
+        "arn": ["111111111111", "function:f"],
+    }
+    assert run.stand_ins == []
+
+
 def test_policy_documents_are_merged_by_sid():
     def program():
         def document(*statements, **more):
@@ -130,6 +144,7 @@ def test_secret_exports_are_known_however_they_became_secret():
         pulumi.export("token", token)
         pulumi.export("derived", pulumi.Output.concat("Bearer ", token))
         pulumi.export("nested", {"user": "ann", "keys": [token]})
+        pulumi.export("found", aws.ssm.get_parameter_output(name="/key").value)
         pulumi.export("parameter", aws.ssm.Parameter("p", type="String", value="hunter2").value)
         pulumi.export(
             "database", aws.rds.Instance("db", instance_class="x", password="pw").password
@@ -141,7 +156,9 @@ def test_secret_exports_are_known_however_they_became_secret():
         pulumi.export("token", other.require_output("token"))
 
     deployed = mock_program(first, {"token": "hunter2"})
-    hidden = dict.fromkeys(["token", "derived", "nested", "parameter", "database"], "[secret]")
+    hidden = dict.fromkeys(
+        ["token", "derived", "nested", "found", "parameter", "database"], "[secret]"
+    )
     assert deployed.shown_exports == {"plain": "shown", **hidden}
     assert deployed.exports["derived"] == "Bearer hunter2"
     beside = mock_beside([deployed], second, {}, "prod")

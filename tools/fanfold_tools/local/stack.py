@@ -135,18 +135,17 @@ class Account:
             self.emulator.check_started()
             raise
         stand_ins.accept(deployment)
-        self._tell_emulator(deployment)
+        self._explain_stand_ins(deployment)
         self.deployments.append(deployment)
         return LocalStack(self, deployment)
 
-    def _tell_emulator(self, deployment: Deployment) -> None:
-        destinations = [r.outputs["arn"] for r in deployment.resources if is_destination(r)]
+    def _explain_stand_ins(self, deployment: Deployment) -> None:
         explanations = {
             name: stand_ins.explanation(each.label)
             for each in deployment.stand_ins
             for name in each.identifiers
         }
-        self.emulator.ask("deployed", {"destinations": destinations, "stand_ins": explanations})
+        self.emulator.ask("stand-ins", explanations)
 
     def _name_project(self, program: object) -> str:
         name = re.sub(r"[^A-Za-z0-9_]", "", getattr(program, "__name__", "")) or "program"
@@ -165,4 +164,7 @@ class Account:
         if resource.type.startswith("pulumi:providers:"):
             return invent(resource)
         creation = Creation(resource, partial(self.emulator.client, deploying=True))
-        return creation.run(RECIPES[kind(resource)])
+        outputs = creation.run(RECIPES[kind(resource)])
+        if is_destination(resource):
+            self.emulator.ask("watch", outputs["arn"])
+        return outputs

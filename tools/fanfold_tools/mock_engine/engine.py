@@ -44,7 +44,7 @@ def run_program(
     def outputs_of(resource: Resource) -> dict[str, Any]:
         if resource.type == STACK_REFERENCE:
             return _stack_reference(resource, earlier, stand_ins)
-        if resource.read and (found := _made_earlier(resource, earlier)):
+        if resource.read and (found := _made_earlier(resource, [*earlier, deployment])):
             return dict(found.outputs)
         if (reason := stand_ins.why_needed(resource)) is None:
             return create(resource)
@@ -52,8 +52,9 @@ def run_program(
         return dict(resource.inputs) if preview and not resource.read else outputs
 
     def answer(token: str, arguments: dict[str, Any], region: str) -> dict[str, Any]:
-        known = call(token, arguments, region)
-        return stand_ins.for_lookup(token, arguments, region) if known is None else known
+        if (result := call(token, arguments, region)) is None:
+            result = stand_ins.for_lookup(token, arguments, region)
+        return _with_secrets(result, lookups.SECRET_ANSWERS.get(token, ()))
 
     try:
         pulumi_internals.run(loaded, deployment, outputs_of, answer, preview)
@@ -87,11 +88,12 @@ def _stack_reference(
             f"StackReference {name!r} names no stack deployed so far ({known}). Deploy that stack "
             f"first, or give its outputs under {name!r} in the config {CONFIG_KEY}."
         )
-    outputs = {
-        key: pulumi_internals.secret(value) if key in secrets else value
-        for key, value in exports.items()
-    }
+    outputs = _with_secrets(exports, secrets)
     return {"id": name, "name": name, "outputs": outputs, "secretOutputNames": secrets}
+
+
+def _with_secrets(values: dict[str, Any], secrets: Sequence[str]) -> dict[str, Any]:
+    return values | {key: pulumi_internals.secret(values[key]) for key in secrets if key in values}
 
 
 def _referenced(name: str, earlier: Sequence[Deployment]) -> Deployment | None:

@@ -6,6 +6,13 @@ from typing import Any
 from fanfold_tools.mock_engine import ACCOUNT
 from fanfold_tools.mock_engine.naming import dns_suffix, partition
 
+SECRET_ANSWERS = {
+    "aws:secretsmanager/getSecretVersion:getSecretVersion": ("secretBinary", "secretString"),
+    "aws:ssm/getParameter:getParameter": ("value",),
+    "aws:ssm/getParametersByPath:getParametersByPath": ("values",),
+}
+"""The fields that the provider marks as secret."""
+
 
 def answer(token: str, args: dict[str, Any], region: str) -> dict[str, Any] | None:
     """None if only AWS could answer."""
@@ -18,6 +25,13 @@ def answer(token: str, args: dict[str, Any], region: str) -> dict[str, Any] | No
         case "getPartition":
             name = partition(region)
             return {"id": name, "partition": name, "dnsSuffix": dns_suffix(region)}
+        case "getServicePrincipal":
+            name = f"{args['serviceName']}.amazonaws.com"
+            return {**args, "id": name, "name": name, "region": region, "suffix": "amazonaws.com"}
+        case "getArn":
+            fields = "partition", "service", "region", "account", "resource"
+            parts = args["arn"].split(":", 5)[1:]
+            return {**args, "id": args["arn"], **dict(zip(fields, parts, strict=True))}
         case "getPolicyDocument":
             text = json.dumps({"Version": "2012-10-17", "Statement": _statements(args)})
             return {"id": "policy", "json": text, "minifiedJson": text}

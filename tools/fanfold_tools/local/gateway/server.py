@@ -43,9 +43,10 @@ async def answer(question: str, argument: Any) -> Any:
         return events.fire_now(argument)
     if question == "journal":
         return journal.read(argument)
-    if question == "deployed":
-        journal.watched.update(argument["destinations"])
-        return stand_ins.explanations.update(argument["stand_ins"])
+    if question == "watch":
+        return journal.watched.add(argument)
+    if question == "stand-ins":
+        return stand_ins.explanations.update(argument)
     deadline = time.monotonic() + argument
     while (work := busy()) and not faults and time.monotonic() < deadline:
         await asyncio.sleep(2 * POLL_SECONDS)
