@@ -192,6 +192,11 @@ def test_a_forked_childs_prints_reach_the_logs(stack):
     while len(logs.filter_log_events(**query)["events"]) < 3:
         assert time.time() < deadline
         time.sleep(0.05)
+    first, again = (
+        [each["eventId"] for each in logs.filter_log_events(**query)["events"][:3]] for _ in "12"
+    )
+    assert first == again
+    assert len(set(first)) == 3
 
 
 def test_wait_names_what_is_still_busy(stack):

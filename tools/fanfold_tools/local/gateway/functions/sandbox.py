@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import io
+import itertools
 import json
 import os
 import socket
@@ -25,6 +26,8 @@ from fanfold_tools.local.gateway.services import logs
 
 SYNC_LIMIT = 6 * MB
 INIT_SECONDS = 10
+
+_event_ids = itertools.count(10**19)
 
 
 class Outcome(NamedTuple):
@@ -205,7 +208,10 @@ class _Log:
         logs.offer(self._arn.split(":")[6], lines)
         if self._store is not None:
             now = int(time.time() * 1000)
-            events = [{"timestamp": now, "ingestionTime": now, "message": line} for line in lines]
+            times = {"timestamp": now, "ingestionTime": now}
+            events = [
+                {"eventId": str(next(_event_ids)), "message": each, **times} for each in lines
+            ]
             cloudwatch_logs._append_log_events(self._store, events)
 
 
