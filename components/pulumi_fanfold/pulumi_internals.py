@@ -5,7 +5,6 @@ from operator import attrgetter
 from typing import Any
 
 import pulumi
-from pulumi.runtime import config, settings
 
 _NEEDED = (
     "Output.future",
@@ -14,6 +13,7 @@ _NEEDED = (
     "runtime.config.get_config_env",
     "runtime.config.is_config_secret",
     "runtime.settings.get_monitor",
+    "runtime.sync_await._sync_await",
 )
 
 
@@ -31,18 +31,24 @@ def check() -> None:
 
 def config_keys() -> set[str]:
     """Every key in the stack's config. The public API only answers for a key that one names."""
+    config = pulumi.runtime.config
     return {*config.CONFIG.get(), *config.get_config_env()}
 
 
 def is_config_secret(key: str) -> bool:
-    return config.is_config_secret(key)
+    return pulumi.runtime.config.is_config_secret(key)
 
 
 def engine_connection() -> object:
     """Something that differs between two runs in one process, such as two unit tests."""
-    return settings.get_monitor()
+    return pulumi.runtime.settings.get_monitor()
 
 
 async def value_if_known(output: pulumi.Output[Any]) -> tuple[bool, Any]:
     """Whether a preview knows the value, and that value."""
     return await output.is_known(), await output.future()
+
+
+def wait_for(output: pulumi.Output[Any]) -> tuple[bool, Any]:
+    """`value_if_known`, for a constructor, which cannot await."""
+    return pulumi.runtime.sync_await._sync_await(value_if_known(output))

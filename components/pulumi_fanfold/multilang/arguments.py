@@ -39,10 +39,10 @@ else:
 class Grant(TypedDict, total=False):
     """Give one of: read, write, send, or actions with resources."""
 
-    read: Any
-    """A bucket, table, queue, topic, bus or secret."""
-    write: Any
-    """A bucket, table, queue, topic, bus, secret or function."""
+    read: Input[Any]
+    """A bucket, table, queue, topic, bus, secret, SSM parameter or KMS key."""
+    write: Input[Any]
+    """A bucket, table, queue, topic, bus, secret, SSM parameter, KMS key or function."""
     send: Input[str]
     """A component's ref, for `fanfold.send`."""
     actions: list[str]

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import pulumi
 import pulumi_aws as aws
 
 import pulumi_fanfold as ff
+from pulumi_fanfold import pulumi_internals
 from pulumi_fanfold.triggers.topic import mark_as_fanout
 
 Fields = dict[str, Any]
+_RESOURCE_FIELDS = {"bucket", "bus", "function", "queue", "read", "topic", "write"}
 # A topic reaches each component as a new object, so a fan-out's is known by its name.
 FANOUT_BUCKETS_BY_TOPIC: dict[str, aws.s3.Bucket] = {}
 
@@ -39,11 +42,32 @@ def _converted(fields: Fields) -> Fields:
         "routes": lambda routes: {key: ff.Route(**_converted(routes[key])) for key in routes},
         "strategy": _strategy,
     }
+    fields = _with_resources(fields)
     return {key: converters[key](v) if key in converters else v for key, v in fields.items()}
+
+
+def _with_resources(fields: Fields) -> Fields:
+    """Take resources out of Outputs, which is how another component's `.topic` arrives.
+
+    Children are named after these resources, so they are needed now. Their Outputs come resolved.
+    """
+    opened = dict(fields)
+    for key in fields.keys() & _RESOURCE_FIELDS:
+        if isinstance(fields[key], pulumi.Output):
+            is_known, value = pulumi_internals.wait_for(fields[key])
+            if isinstance(value, pulumi.Resource):
+                opened[key] = value
+            elif not is_known and key != "bus":  # a bus may be given by a name that comes later
+                raise ValueError(
+                    f"{key} is an Output that is not known in a preview. Pass the resource "
+                    "itself, and not the result of an apply."
+                )
+    return opened
 
 
 def _one_of(what: str, fields: Fields, makers: Mapping[str, Callable[..., Any]]) -> Any:
     """Call the maker that `fields` names, with that field's value and the other fields."""
+    fields = _with_resources(fields)
     named = [key for key in makers if fields.get(key, False) is not False]
     if len(named) != 1:
         raise ValueError(f"{what} needs exactly one of {', '.join(makers)}; it has {named}.")
