@@ -1,14 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+OLDEST := .venv/oldest
+ON_OLDEST := tests/components/test_program.py tests/sharing/test_plugin_process.py \
+	tests/components/test_resources.py::test_child_names_do_not_change \
+	tests/components/test_resources.py::test_the_dashboard_shows_every_function_and_queue \
+	tests/deploy_check/test_deploy_check.py::test_every_component_passes
 
-.PHONY: demo test lint faults bench smoke
+.PHONY: demo test test-oldest lint faults bench smoke
 
 demo: $(READY)
 	@$(BIN)/python stacks/digest/demo.py $(if $(FEEDS),--feeds "$$FEEDS") $(if $(OUT),--out "$$OUT")
 
 test: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+# The oldest supported Pulumi goes in front of the pinned one, for the tests that depend on it most.
+test-oldest: $(READY)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(OLDEST) --no-deps -r .ci/oldest.txt
+	PYTHONPATH=$(CURDIR)/$(OLDEST) $(BIN)/pytest -q -n 2 --dist loadfile $(ON_OLDEST)
 
 lint: $(READY)
 	$(BIN)/ruff check

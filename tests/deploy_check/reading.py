@@ -1,21 +1,27 @@
 """Ways to look into a run."""
 
+import functools
 import json
 from dataclasses import replace
 
 import pulumi
 
 from fanfold.contract.wiring import VARIABLE
-from fanfold_tools.mock_engine.deployment import kind
+from fanfold_tools.mock_engine.deployment import Resource, kind
 from fanfold_tools.mock_engine.naming import NAMING
 
 
 def made(run, *kinds):
     """The AWS resources that the run creates: all, or those of kinds such as "sqs:Queue"."""
-    created = [r for r in run.resources if r.type.startswith("aws:") and not r.read]
+    typed = [r for r in run.resources if _is_of(r.type, kinds) and not r.read]
     # A stand-in that is no part of a component is the program's own affair.
-    created = [r for r in created if r.is_fanfolds or not r.is_stand_in]
-    return [r for r in created if not kinds or kind(r) in kinds]
+    return [r for r in typed if not r.is_stand_in or r.is_fanfolds]
+
+
+@functools.cache
+def _is_of(type_, kinds):
+    short = kind(Resource(urn="", type=type_, name="", inputs={}))
+    return type_.startswith("aws:") and (not kinds or short in kinds)
 
 
 def one(run, of_kind, name):

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import runpy
 import sys
 import tomllib
@@ -155,3 +156,10 @@ def test_the_order_in_which_a_map_arrives_changes_nothing(construct):
 def test_bad_arguments_are_refused_by_name(construct, kind, inputs, said):
     with pytest.raises(ComponentInitError, match=said):
         mock_program(lambda: construct(kind, "x", **json.loads(json.dumps(inputs))))
+
+
+def test_ci_tries_the_oldest_pulumi_that_the_package_allows():
+    floors = [each for each in PROJECT["dependencies"] if each.startswith("pulumi")]
+    pins = {re.sub(r">=(.*),.*", r"==\1.0", each) for each in floors}
+    assert len(pins) == 2
+    assert pins <= {*(ROOT / ".ci" / "oldest.txt").read_text().splitlines()}

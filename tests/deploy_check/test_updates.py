@@ -1,0 +1,165 @@
+"""Each change that docs/deploying.md calls safe keeps every message, wherever the update stops."""
+
+import functools
+from dataclasses import replace
+
+import pulumi
+import pulumi_aws as aws
+import pytest
+
+import pulumi_fanfold as ff
+from deploy_check import updates
+from deploy_check.programs import ANY, SAME
+from deploy_check.reading import made
+from fanfold.contract.codec import digest
+from fanfold_tools.mock_engine.mocks import mock_program
+from pulumi_fanfold.config.settings import RULES
+
+# A value for every setting, other than its built-in one.
+SETTINGS = {
+    "concurrency": 5,
+    "retries": 9,
+    "timeout": "2m",
+    "max_age": "2h",
+    "memory": "1GB",
+    "batch_size": 4,
+    "batch_window": "5s",
+    "log_retention": "7d",
+    "triggers_enabled": False,
+    "runtime": "python3.12",
+    "architecture": "x86_64",
+    "layers": ["arn:aws:lambda:us-east-1:123456789012:layer:tools:1"],
+    "vpc": {"subnet_ids": ["subnet-1"], "security_group_ids": ["sg-1"]},
+    "ephemeral_storage": "1GB",
+    "tags": {"team": "news"},
+    "permissions_boundary": "arn:aws:iam::123456789012:policy/boundary",
+    "never_retry": ["Declined"],
+    "backoff": 5,
+    "rate": "10/s",
+}
+
+
+def deployed(program, **options):
+    config = {"fanfold:advanced": {"build_for": "none"}}
+    return mock_program(functools.partial(program, **options), config)
+
+
+def flow(**settings):
+    """An asynchronous function, a queue's worker, a reducer, a loop and a trigger."""
+    join = ff.Reducer("join", ff.All(), SAME, **settings)
+    steps = ff.ComposablePipeline("steps", {"a": SAME}, to=join, **settings)
+    news = ff.Topic(aws.sns.Topic("news"))
+    ff.SprayFanout("spray", SAME, SAME, to=steps, triggers=[news], **settings)
+    ff.LoopingStateMachine("loop", SAME, **settings)
+
+
+@pytest.fixture(scope="module")
+def unchanged():
+    return deployed(flow)
+
+
+@pytest.mark.parametrize("setting", RULES)
+def test_a_setting_can_be_given_and_taken_away(setting, unchanged):
+    changed = deployed(flow, **{setting: SETTINGS[setting]})
+    assert updates.faults(unchanged, changed) == []
+    assert updates.faults(changed, unchanged) == []
+
+
+def pipeline(steps="ac", env=None, to=False):
+    handlers = dict.fromkeys(steps, ff.Handler(SAME, env=env))
+    ff.ComposablePipeline("p", handlers, to=ff.BufferedWorker("next", SAME) if to else None)
+
+
+def parallel(branches="a"):
+    ff.Parallel("p", dict.fromkeys(branches, SAME))
+
+
+def router(routes="a", pattern=ANY):
+    worker = ff.BufferedWorker("w", SAME)
+    ff.EventRouter("r", dict.fromkeys(routes, ff.Route(pattern, worker)))
+
+
+def triggered(name=None, region="eu", suffix=".csv", rate="rate(1 day)", more=False, fifo=False):
+    triggers = [
+        ff.Topic(aws.sns.Topic("news"), {"region": [region]}, name=name),
+        ff.Bucket(aws.s3.Bucket("uploads", force_destroy=True), suffix=suffix, name=name),
+        ff.Schedule(rate, name=name),
+    ]
+    if more:
+        triggers += [ff.Topic(aws.sns.Topic("more")), ff.Queue(aws.sqs.Queue("more"))]
+    ff.BufferedWorker("w", SAME, fifo, triggers=triggers)
+
+
+EDITS = {
+    "a step in the middle": (pipeline, {}, {"steps": "abc"}),
+    "a last step": (pipeline, {}, {"steps": "acd"}),
+    "a first step": (pipeline, {}, {"steps": "zac"}),
+    "env": (pipeline, {}, {"env": {"MODE": "new"}}),
+    "a target": (pipeline, {}, {"to": True}),
+    "a branch": (parallel, {}, {"branches": "ab"}),
+    "a route": (router, {}, {"routes": "ab"}),
+    "a route's pattern": (router, {}, {"pattern": {"source": ["other"]}}),
+    "more triggers": (triggered, {}, {"more": True}),
+    "a filter": (triggered, {}, {"region": "us"}),
+    "a suffix": (triggered, {}, {"suffix": ".tsv"}),
+    "a schedule": (triggered, {}, {"rate": "rate(2 days)"}),
+    "a name is given": (triggered, {}, {"name": "new"}),
+    "a name is taken away": (triggered, {"name": "old"}, {}),
+    "a name before a FIFO queue": (
+        triggered,
+        {"name": "a", "fifo": True},
+        {"name": "b", "fifo": True},
+    ),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_is_safe(edit):
+    program, old, new = EDITS[edit]
+    assert updates.faults(deployed(program, **old), deployed(program, **new)) == []
+
+
+def named_output(name):
+    ff.BufferedWorker("w", SAME, triggers=[ff.Topic(aws.sns.Topic("news").arn, name=name)])
+
+
+@pytest.mark.parametrize(
+    ("program", "old", "new", "said"),
+    [
+        (pipeline, {}, {"steps": "a"}, "deleted with what it holds"),
+        (triggered, {}, {"fifo": True}, "deleted with what it holds"),
+        (named_output, {"name": "old"}, {"name": "new"}, "also deletes its successor"),
+    ],
+)
+def test_the_check_finds_what_the_manual_calls_unsafe(program, old, new, said):
+    assert said in " ".join(updates.faults(deployed(program, **old), deployed(program, **new)))
+
+
+def test_the_check_finds_a_step_that_is_routed_to_too_early():
+    new = deployed(pipeline, steps="abc")
+    unordered = [
+        replace(each, dependencies=[urn for urn in each.dependencies if "::p--b" not in urn])
+        if each.name == "p--a"
+        else each
+        for each in new.resources
+    ]
+    found = updates.faults(deployed(pipeline), replace(new, resources=unordered))
+    assert "p--a: it routes to b, which does not exist" in found
+
+
+def test_what_0_1_0_named_after_a_topics_name_is_kept_by_an_alias():
+    aliases = {}
+
+    def program():
+        def record(resource):
+            aliases[resource.name] = [alias.name for alias in resource.opts.aliases or []]
+
+        pulumi.runtime.register_stack_transformation(record)
+        ff.BufferedWorker("w", SAME, True, triggers=[ff.Topic(aws.sns.Topic("t"), name="mine")])
+
+    renamed = [each for each in made(deployed(program)) if "topic-" in each.name]
+    key = f"topic-{digest('mine')[:8]}"
+    assert all(aliases[each.name] for each in renamed)
+    assert {f"w--{key}", f"w--fanfold-intake-{key}--queue", f"w--fanfold-intake-{key}--dlq"} <= {
+        alias for each in renamed for alias in aliases[each.name]
+    }
