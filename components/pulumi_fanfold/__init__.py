@@ -1,6 +1,7 @@
 """Pulumi components for event-driven work on AWS Lambda."""
 
 from pulumi_fanfold.components.buffered_worker import BufferedWorker
+from pulumi_fanfold.components.list_readers import Objects, Rows
 from pulumi_fanfold.components.loop.component import LoopingStateMachine
 from pulumi_fanfold.components.parallel import Parallel
 from pulumi_fanfold.components.pipeline import ComposablePipeline
@@ -30,11 +31,13 @@ __all__ = [
     "Grant",
     "Handler",
     "LoopingStateMachine",
+    "Objects",
     "Parallel",
     "Queue",
     "Reducer",
     "Remote",
     "Route",
+    "Rows",
     "Schedule",
     "SprayFanout",
     "Topic",

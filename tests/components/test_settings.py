@@ -24,7 +24,10 @@ BOUNDARY = "arn:aws:iam::123456789012:policy/boundary"
 EVERY_SETTING = f"""
 fanfold:defaults:
   concurrency: 7
+  rate: null
   retries: 1
+  backoff: 10s
+  never_retry: [Declined]
   timeout: 1m
   max_age: 2h
   memory: 1024

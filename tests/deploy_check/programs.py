@@ -50,6 +50,12 @@ def everything(*, region="us-east-1", opts=None, named=str, private=str):
     make(ff.SprayFanout, "direct", worker=SAME, buffer=False, retries=5)
     make(ff.Parallel, "parallel", {named("left"): SAME, named("right"): SAME}, to=join)
     make(ff.LoopingStateMachine, "loop", SAME, SAME, SAME, SAME, wait="1m", to=spray)
+    files = [ff.Bucket(bucket, suffix=".csv")]
+    make(ff.SprayFanout, "rows", ff.Rows(columns=["größe"]), SAME, triggers=files)
+    make(ff.LoopingStateMachine, "objects", SAME, ff.Objects(bucket))
+    insert = ff.Batch(SAME, batch_size=500, batch_window="1m", rate="10/s")
+    make(ff.BufferedWorker, "bulk", insert, on_error=SAME, never_retry=["Declined"], backoff="1m")
+    make(ff.ComposablePipeline, "paced", {named("only"): SAME}, rate="1/m", on_error=SAME)
     make(ff.Reducer, "when", ff.When(SAME), group_by="key", triggered=True)
     make(ff.Reducer, "window", ff.Window("1h"), triggers=[ff.Topic(spray.topic)])
     fifo = make(

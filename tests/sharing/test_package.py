@@ -96,6 +96,8 @@ def test_all_seven_construct_in_one_stack_and_pass_the_deploy_check(construct):
         triggers = [{"queue": source}, {"bucket": site, "suffix": ".txt"}, {"pattern": ANY}]
         sending = {**SAME, "grants": [{"send": pipeline["ref"]}]}
         worker = construct("BufferedWorker", "worker", worker=sending, triggers=triggers)
+        insert = {**SAME, "batch": True, "batchSize": 50.0, "rate": "2/s", "neverRetry": ["Bad"]}
+        construct("SprayFanout", "rows", load={"rows": True}, worker=insert, onError=SAME)
         construct(
             "EventRouter", "router", routes={"r": {"pattern": ANY, "to": [{"ref": worker["ref"]}]}}
         )
@@ -115,6 +117,9 @@ def test_all_seven_construct_in_one_stack_and_pass_the_deploy_check(construct):
     [target] = wiring(function("spray--worker"))["to"]
     assert target["arn"] == function("pipeline--z").outputs["arn"]
     assert (target["open"], target["tolerant"]) == (1, True)
+    rows = wiring(function("rows--worker"))
+    assert (rows["options"]["batch"], rows["rate"], rows["never_retry"]) == (50, 2, ["Bad"])
+    assert "on_error" in rows["peers"]
     [schedule] = made(run, "scheduler:Schedule")
     assert '{"n":3}' in schedule.inputs["target"]["input"]
     assert "sqs:SendMessage" in run.exports["policy"]

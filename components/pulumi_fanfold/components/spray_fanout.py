@@ -11,6 +11,7 @@ from pulumi import Input
 from fanfold.contract.configs import SplitConfig, StepConfig, WorkerConfig
 from fanfold.contract.limits import PAGE_ITEMS
 from pulumi_fanfold.components.base import Component
+from pulumi_fanfold.components.list_readers import reading_grants
 from pulumi_fanfold.config.batch import Batch
 from pulumi_fanfold.config.handler import Handler, HandlerLike, as_handler
 from pulumi_fanfold.config.settings import SettingKeywords
@@ -40,7 +41,8 @@ class SprayFanout(Component):
         total = ff.Reducer("total", ff.All(), handler="app/rows.total")
         ff.SprayFanout("rows", load="app/rows.load", worker="app/rows.price", to=total)
 
-    :param load: Returns or yields the items. By default the payload must be the list.
+    :param load: Returns or yields the items, as `ff.Rows()` and `ff.Objects(bucket)` do.
+        By default the payload must be the list.
     :param worker: Handles one item. By default the items go straight to `to`.
     :param buffer: Whether a queue stands between the topic and the worker. The default is True.
     :param attributes: SNS attributes for other subscribers, each a JMESPath into the item.
@@ -96,7 +98,10 @@ class SprayFanout(Component):
             to=context.to,
             peers=peers,
             config=SplitConfig(attributes=self._attributes, pack_size=pack_size),
-            grants=[allow("sns:ListSubscriptionsByTopic", self.topic.arn)],
+            grants=[
+                allow("sns:ListSubscriptionsByTopic", self.topic.arn),
+                *reading_grants(context, self._load, self._triggers),
+            ],
         )
         joins = when_known(outer_joins, context.joins)
         target = async_functions.add(load, joins, extra_seconds=PUBLISH_SECONDS)

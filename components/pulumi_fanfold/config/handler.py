@@ -35,6 +35,9 @@ class Handler:
     :param settings: These win over the component's. docs/settings.md lists them.
     """
 
+    list_reader = ""
+    """Such as "ff.Rows", for a ready-made handler that can only be a `load`."""
+
     def __init__(
         self,
         path: str,
@@ -53,7 +56,7 @@ class Handler:
         self.env = dict(env or {})
         self.grants = [grants] if isinstance(grants, Grant) else list(grants)
         self.role = role
-        self.settings = read_settings(settings, f"{path}: ")
+        self.settings = read_settings(settings, f"{self.list_reader or path}: ")
         for name, value in self.env.items():
             if not isinstance(value, str | Output):
                 raise TypeError(f"{path}: env[{name!r}] is a {type(value).__name__}; give text.")

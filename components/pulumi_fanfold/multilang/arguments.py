@@ -59,6 +59,26 @@ class Handler(_Settings, total=False):
     grants: list[Grant]
     role: Input[str]
     """The ARN of a role to use instead of a new one."""
+    batch: bool
+    """True gives a worker a list of up to batchSize payloads in each call."""
+
+
+class Load(_Settings, total=False):
+    """What gives a list: one of `path`, `rows` and `objects`."""
+
+    path: str
+    """A Python function, as for any handler."""
+    env: Mapping[str, Input[str]]
+    rows: bool
+    """True reads the rows of the S3 object that the payload names."""
+    format: str
+    delimiter: str
+    encoding: str
+    columns: list[str]
+    objects: Input[str]
+    """The name or ARN of a bucket, whose objects under the payload's prefix are the list."""
+    grants: list[Grant]
+    role: Input[str]
 
 
 class Step(Handler):
@@ -122,33 +142,36 @@ class _Component(_Settings, total=False):
     triggers: list[Trigger]
 
 
-class ComposablePipelineArgs(_Component):
+class _WithCode(_Component, total=False):
+    on_error: Handler
+
+
+class ComposablePipelineArgs(_WithCode):
     steps: list[Step]
 
 
-class SprayFanoutArgs(_Component, total=False):
-    load: Handler
+class SprayFanoutArgs(_WithCode, total=False):
+    load: Load
     worker: Handler
     buffer: bool
     attributes: Mapping[str, str]
 
 
-class ParallelArgs(_Component):
+class ParallelArgs(_WithCode):
     branches: list[Step]
 
 
-class LoopingStateMachineArgs(_Component, total=False):
+class LoopingStateMachineArgs(_WithCode, total=False):
     worker: Required[Handler]
-    load: Handler
+    load: Load
     finish: Handler
-    on_error: Handler
     until: Any
     wait: str
     items_per_step: int
     max_steps: int
 
 
-class ReducerArgs(_Component, total=False):
+class ReducerArgs(_WithCode, total=False):
     strategy: Required[Strategy]
     handler: Handler
     group_by: str
@@ -157,7 +180,7 @@ class ReducerArgs(_Component, total=False):
     late: str
 
 
-class BufferedWorkerArgs(_Component, total=False):
+class BufferedWorkerArgs(_WithCode, total=False):
     worker: Required[Handler]
     fifo: bool
     group_by: str

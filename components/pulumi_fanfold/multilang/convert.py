@@ -34,7 +34,8 @@ def _normal(value: Any) -> Any:
 
 def _converted(fields: Fields) -> Fields:
     converters: dict[str, Callable[[Any], Any]] = {
-        **dict.fromkeys(("load", "worker", "finish", "on_error", "handler"), _handler),
+        "load": _load,
+        **dict.fromkeys(("worker", "finish", "on_error", "handler"), _handler),
         **dict.fromkeys(("steps", "branches"), _steps),
         "to": lambda targets: [_target(each) for each in targets] or None,
         "triggers": lambda triggers: [_trigger(each) for each in triggers],
@@ -77,7 +78,17 @@ def _one_of(what: str, fields: Fields, makers: Mapping[str, Callable[..., Any]])
 
 
 def _handler(fields: Fields) -> ff.Handler:
-    return ff.Handler(**_converted(fields))
+    kind = ff.Batch if fields.pop("batch", False) else ff.Handler
+    return kind(**_converted(fields))
+
+
+def _load(fields: Fields) -> Any:
+    makers: dict[str, Callable[..., Any]] = {
+        "path": ff.Handler,
+        "rows": lambda _, **options: ff.Rows(**options),
+        "objects": ff.Objects,
+    }
+    return _one_of("load", _converted(fields), makers)
 
 
 def _steps(given: list[Fields]) -> dict[str, ff.Handler]:

@@ -119,6 +119,11 @@ def create_function(
             f"{context.name}.{spec.key}: an ff.Batch can only be the worker of a BufferedWorker or "
             "a SprayFanout, behind a standard queue. Use ff.Handler here."
         )
+    if spec.handler and spec.handler.list_reader and spec.entry not in ("split", "loop_control"):
+        raise ValueError(
+            f"{context.name}.{spec.key}: {spec.handler.list_reader} can only be the load= of a "
+            "SprayFanout or a LoopingStateMachine."
+        )
     context.program.functions[context.name].append(spec.key)
     if _calls_on_error(context, spec):
         on_error = context.function_target("on_error").after([context.functions["on_error"]])

@@ -89,11 +89,9 @@ class Bucket(_Rule):
         *,
         name: str | None = None,
     ) -> None:
-        names = [attribute_of("ff.Bucket", bucket, (aws.s3.Bucket, aws.s3.BucketV2), "bucket")]
-        # A pattern with a bucket's ARN in it would never match.
-        names = [each.apply(lambda text: text.rpartition(":::")[2]) for each in names]
+        self.bucket = bucket_name("ff.Bucket", bucket)
         self.origin = bucket
-        detail: dict[str, Any] = {"bucket": {"name": names}}
+        detail: dict[str, Any] = {"bucket": {"name": [self.bucket]}}
         if prefix and suffix:
             # Two conditions on one field would mean either, not both.
             escaped = [re.sub(r"([*\\])", r"\\\1", text) for text in (prefix, suffix)]
@@ -103,3 +101,9 @@ class Bucket(_Rule):
         pattern = {"source": ["aws.s3"], "detail-type": ["Object Created"], "detail": detail}
         self.pattern = patterns.event_pattern("ff.Bucket", pattern)
         super().__init__(identity(bucket), [bucket, prefix, suffix], name)
+
+
+def bucket_name(subject: str, bucket: "aws.s3.Bucket | Input[str]") -> Output[str]:
+    """The name of a bucket that was given as a resource, a name or an ARN."""
+    given = attribute_of(subject, bucket, (aws.s3.Bucket, aws.s3.BucketV2), "bucket")
+    return given.apply(lambda text: text.rpartition(":::")[2])

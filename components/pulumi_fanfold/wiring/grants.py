@@ -81,7 +81,7 @@ def read(resource: pulumi.Resource) -> Grant:
         case Grantor() if hasattr(resource, "_read_grant"):
             return resource._read_grant
         case aws.s3.Bucket() | aws.s3.BucketV2():
-            objects = allow(["s3:GetObject"], concat(resource.arn, "/*"))
+            objects = allow(["s3:GetObject", "s3:GetObjectVersion"], concat(resource.arn, "/*"))
             return objects + allow("s3:ListBucket", resource.arn)
         case aws.sqs.Queue():
             consuming = allow([*CONSUMING, "sqs:GetQueueUrl"], resource.arn)

@@ -22,6 +22,7 @@ from fanfold.contract.limits import (
 )
 from fanfold.contract.names import RESERVED
 from pulumi_fanfold.components.base import Component
+from pulumi_fanfold.components.list_readers import reading_grants
 from pulumi_fanfold.components.loop import machine
 from pulumi_fanfold.config.handler import HandlerLike, as_handler
 from pulumi_fanfold.config.settings import SettingKeywords
@@ -89,6 +90,11 @@ class LoopingStateMachine(Component):
         self._max_steps = max_steps or (_UNTIL_STEPS if until else None)
         self._wait = seconds_between(f"{name}: wait", wait, 0, _LONGEST_WAIT)
         self._worker, self._load = as_handler(worker), as_handler(load)
+        if until and self._load and self._load.list_reader:
+            raise ValueError(
+                f"{name}: {self._load.list_reader} gives a list, but with until=, load must give "
+                "the first state. Leave until out, and the loop walks the list."
+            )
         self._finish = as_handler(finish)
         super().__init__(
             "LoopingStateMachine",
@@ -141,7 +147,11 @@ class LoopingStateMachine(Component):
             self._load,
             peers=peers | ending,
             config=config,
-            grants=[rows, allow("states:StartExecution", machine_arn)],
+            grants=[
+                rows,
+                allow("states:StartExecution", machine_arn),
+                *reading_grants(context, self._load, self._triggers),
+            ],
         )
         target = async_functions.add(spec, context.joins, extra_seconds=PUBLISH_SECONDS)
 
