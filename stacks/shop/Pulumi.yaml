@@ -1,0 +1,6 @@
+name: shop
+description: A shop's orders, priced and recorded, in a project laid out as a team would lay it out
+runtime:
+  name: python
+  options:
+    virtualenv: ../../.venv
