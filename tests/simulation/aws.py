@@ -7,6 +7,7 @@ from fanfold.aws.table import read_row
 from fanfold.contract.message import Message
 from fanfold.gathered.pages import entries_of
 from fanfold_tools.memory.account import Account
+from fanfold_tools.memory.sandbox import EXITED, TIMED_OUT
 from fanfold_tools.memory.stack import MemoryStack
 from fanfold_tools.operations.dead_letter_formats import read_letter
 from simulation.script import Script
@@ -34,6 +35,8 @@ class Aws(Account):
         self.functions = blueprint.functions
 
     def is_expected(self, error):
+        if error in (EXITED, TIMED_OUT):
+            return self.faults.harm.total() > 0
         # Losing a race to another consumer is no reason to fail.
         has_conflicts = self.faults.injected["conflict"] > 0
         return error in self.expected_errors or (error == "Conflict" and has_conflicts)

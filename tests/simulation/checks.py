@@ -13,7 +13,8 @@ _GRACE_SECONDS = 120
 def name_of(letter):
     """What the script calls the letter's payload."""
     payload = letter.payload if isinstance(letter.payload, dict) else {}
-    if payload.get("name") == letter.chain and letter.messages[0].scopes:  # in a branch
+    is_in_a_branch = letter.messages[0].scopes and letter.function != "worker"
+    if payload.get("name") == letter.chain and is_in_a_branch:
         return f"{letter.chain}/{letter.index}"
     return payload.get("name") or payload.get("id") or payload.get("key")
 

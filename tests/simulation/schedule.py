@@ -28,6 +28,7 @@ _SMALL = {
     "inline_members_bytes": (0, 500),
     "hop_bytes": (1500,),
     "publishers": (1, 2),
+    "least_packs": (1, 2),
 }
 _LONGEST_WINDOW = 3600
 _PAST_THE_DEADLINE = 49 * 3600

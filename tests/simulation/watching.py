@@ -4,12 +4,13 @@ import json
 import sys
 
 from fanfold.contract.errors import describe
+from fanfold.execution.host import OutOfTime
 from fanfold_tools.memory.errors import Crash, Invalid
 from fanfold_tools.memory.sandbox import EXITED, InProcessHost, Sandbox
 from simulation.script import Hang, Violation, require
 
 # A call is named for the first caller outside these.
-_PLUMBING = ("fanfold.aws.", "fanfold.transport.sender", "fanfold.gathered.pages", "fanfold_tools.")
+_PLUMBING = ("fanfold.aws.", "fanfold.transport.", "fanfold.gathered.pages", "fanfold_tools.")
 
 
 class HangingHost(InProcessHost):
@@ -18,7 +19,7 @@ class HangingHost(InProcessHost):
             return super().run(call, seconds)
         except Hang:
             self.sandbox.sleep(seconds)
-            raise TimeoutError("the handler timed out") from None
+            raise OutOfTime from None
 
     def raised(self, message, error):
         """No traceback is kept, since making one takes longer than the rest of an invocation."""
