@@ -1,6 +1,8 @@
 """Pulumi components for event-driven work on AWS Lambda."""
 
 from pulumi_fanfold.components.buffered_worker import BufferedWorker
+from pulumi_fanfold.components.callback import Callback
+from pulumi_fanfold.components.delay import Delay
 from pulumi_fanfold.components.list_readers import Objects, Rows
 from pulumi_fanfold.components.loop.component import LoopingStateMachine
 from pulumi_fanfold.components.parallel import Parallel
@@ -9,10 +11,12 @@ from pulumi_fanfold.components.reducer.component import Reducer
 from pulumi_fanfold.components.reducer.strategies import All, Count, When, Window
 from pulumi_fanfold.components.router.component import EventRouter
 from pulumi_fanfold.components.router.routes import Route
+from pulumi_fanfold.components.runs import Runs
 from pulumi_fanfold.components.spray_fanout import SprayFanout
 from pulumi_fanfold.config.batch import Batch
 from pulumi_fanfold.config.handler import Handler
 from pulumi_fanfold.triggers.events import Bucket, Events
+from pulumi_fanfold.triggers.http import Http
 from pulumi_fanfold.triggers.queue import Queue
 from pulumi_fanfold.triggers.schedule import Schedule
 from pulumi_fanfold.triggers.topic import Topic
@@ -24,12 +28,15 @@ __all__ = [
     "Batch",
     "Bucket",
     "BufferedWorker",
+    "Callback",
     "ComposablePipeline",
     "Count",
+    "Delay",
     "EventRouter",
     "Events",
     "Grant",
     "Handler",
+    "Http",
     "LoopingStateMachine",
     "Objects",
     "Parallel",
@@ -38,6 +45,7 @@ __all__ = [
     "Remote",
     "Route",
     "Rows",
+    "Runs",
     "Schedule",
     "SprayFanout",
     "Topic",

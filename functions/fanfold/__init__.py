@@ -1,7 +1,19 @@
 """What a handler can use. Handlers work without importing any of it."""
 
-from fanfold.api import members, send
+from fanfold.api import cancel, get_run, members, resume, send
 from fanfold.contract.steering import Drop, Fail, Fallback, Retry
 from fanfold.execution.current import Current, current
 
-__all__ = ["Current", "Drop", "Fail", "Fallback", "Retry", "current", "members", "send"]
+__all__ = [
+    "Current",
+    "Drop",
+    "Fail",
+    "Fallback",
+    "Retry",
+    "cancel",
+    "current",
+    "get_run",
+    "members",
+    "resume",
+    "send",
+]

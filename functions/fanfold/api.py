@@ -1,7 +1,7 @@
 """The functions that `import fanfold` offers, inside a handler or out of one."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fanfold.aws.cloud import Cloud
 from fanfold.contract import ids
@@ -11,6 +11,10 @@ from fanfold.contract.wiring import Target, read_ref
 from fanfold.execution import current
 from fanfold.transport.envelopes import from_sender
 from fanfold.transport.sender import Sender
+
+# Each feature is imported when it is first used, because every function imports this module.
+if TYPE_CHECKING:
+    from fanfold.runs.access import Run, RunAccess
 
 _outside_lambda = Cloud()
 
@@ -37,6 +41,36 @@ def send(ref: str, payload: Any, id: str | None = None) -> str:
         message = from_sender(payload, chosen, is_chosen=id is not None)
     sender.start(target, message)
     return message.chain
+
+
+def resume(ref: str, token: str, result: Any = None, *, error: str | None = None) -> bool:
+    """Answer the message that waits under `token` in the `Callback` whose `.ref` this is.
+
+    The first outcome wins: this returns True for that one, or an equal one, and otherwise False.
+    An unknown token raises LookupError.
+    """
+    from fanfold.waiting.tokens import Tokens
+
+    fields = read_ref(ref)
+    if "answers" not in fields:
+        raise ValueError(f"resume needs the ref of an ff.Callback, and {fields['name']} is none.")
+    return Tokens(_sender().cloud, Target(**fields["answers"])).resume(token, result, error)
+
+
+def get_run(ref: str, chain: str) -> "Run":
+    """A run of the `Runs` whose `.ref` this is. An unknown chain raises LookupError."""
+    return _runs(ref).get(chain)
+
+
+def cancel(ref: str, chain: str) -> bool:
+    """Stop a run: within 5 seconds, no new handler starts for it. False if it had ended."""
+    return _runs(ref).cancel(chain)
+
+
+def _runs(ref: str) -> "RunAccess":
+    from fanfold.runs.access import RunAccess
+
+    return RunAccess(_sender().cloud, Target(**read_ref(ref)["entry"]))
 
 
 def _sender() -> Sender:

@@ -17,6 +17,11 @@ _MODULES = {
     "loop_turn": "loop.turn",
     "join": "reducer.join",
     "condition": "reducer.condition",
+    "delay": "waiting.delay",
+    "callback_start": "waiting.starting",
+    "callback_settle": "waiting.settling",
+    "record": "runs.record",
+    "http": "runs.http",
 }
 
 

@@ -1,11 +1,15 @@
 """The base of every component. It runs the steps of declaring one, in order."""
 
+import json
+from collections.abc import Mapping
+from typing import Any
+
 import pulumi
 import pulumi_aws as aws
 from pulumi import Output
 
 from fanfold.contract import manifest
-from fanfold.contract.limits import FORMAT
+from fanfold.contract.limits import FORMAT, NEWEST_FORMAT
 from fanfold.contract.names import child_name
 from fanfold.contract.storage import DATA
 from pulumi_fanfold.config.handler import HandlerLike, as_handler
@@ -22,8 +26,9 @@ from pulumi_fanfold.resources.function import FunctionSpec, create_function, tim
 from pulumi_fanfold.triggers.base import Triggers, as_triggers
 from pulumi_fanfold.triggers.intake import Entrance, Intake
 from pulumi_fanfold.wiring import grants
+from pulumi_fanfold.wiring.downstream import Downstream
 from pulumi_fanfold.wiring.grants import allow
-from pulumi_fanfold.wiring.outputs import concat, json_text, when_known
+from pulumi_fanfold.wiring.outputs import concat, when_known
 from pulumi_fanfold.wiring.targets import Receiver, To, as_targets
 
 
@@ -47,6 +52,8 @@ class Component(pulumi.ComponentResource, Receiver):
     dead_letter_queues: "dict[str, aws.sqs.Queue]"
     ref: Output[str]
     """Export this for other stacks' `ff.Remote`, or give it to `fanfold.send`."""
+    url: Output[str] | None
+    """Where its `ff.Http` trigger listens, if it has one."""
 
     def __init__(
         self,
@@ -127,14 +134,22 @@ class Component(pulumi.ComponentResource, Receiver):
         context = self._context
         self._target = entrance.target.after(context.children.all)
         remote = (entrance.remote_target or entrance.target).after(context.children.all)
+        grant = sum(context.sender_grants, remote.grant)
         ref = {
-            "fanfold": FORMAT,
             "name": context.name,
             "entry": remote.wired,
-            "grants": when_known(grants.flattened, remote.grant.statements),
-            "joins": remote.joins,
+            "grants": when_known(grants.flattened, grant.statements),
+            **entrance.more_for_ref,
         }
-        self.ref = Output.from_input(json_text(ref))
-        self._write_grant = remote.grant
+        self.ref = Output.from_input(when_known(_ref_text, ref, remote.downstream))
+        self._write_grant = grant
         self._read_grant = allow("s3:GetObject", concat(context.bucket.arn, f"/{DATA}*"))
-        self.register_outputs({"ref": self.ref})
+        self.url = context.url
+        self.register_outputs({"ref": self.ref, **({"url": self.url} if self.url else {})})
+
+
+def _ref_text(fields: Mapping[str, Any], downstream: Downstream) -> str:
+    # A reader of the first format cannot record runs, so it must refuse a ref that leads to them.
+    runs = {"fanfold": NEWEST_FORMAT, "runs": downstream["runs"]} if downstream["runs"] else {}
+    whole = {"fanfold": FORMAT, **fields, "joins": downstream["joins"], **runs}
+    return json.dumps(whole, separators=(",", ":"))

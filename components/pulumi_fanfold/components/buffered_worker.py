@@ -1,6 +1,5 @@
 """`BufferedWorker`: a queue, and a worker that takes from it at its own pace."""
 
-from dataclasses import replace
 from typing import Unpack
 
 import pulumi
@@ -18,6 +17,8 @@ from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer
 from pulumi_fanfold.triggers.base import Triggers
 from pulumi_fanfold.triggers.intake import Entrance
 from pulumi_fanfold.triggers.topic import fanout_access
+from pulumi_fanfold.wiring.downstream import no_runs
+from pulumi_fanfold.wiring.outputs import when_known
 from pulumi_fanfold.wiring.patterns import check_jmespath
 from pulumi_fanfold.wiring.targets import To
 
@@ -80,7 +81,10 @@ class BufferedWorker(Component):
             dedupes_across_groups=bool(self._dedupe_by),
         )
         self.queue = consumer.queue
-        target = replace(consumer.target, joins=context.joins).having(
+        downstream = context.downstream
+        if self._dedupe_by:
+            downstream = when_known(no_runs, context.name, "dedupe_by", downstream)
+        target = consumer.target.leading_to(downstream).having(
             group_by=self._group_by, dedupe_by=self._dedupe_by, serial=settings["concurrency"] == 1
         )
         # A FIFO queue needs a group for each message, which only our own sender works out. So

@@ -16,7 +16,9 @@ from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.function import FunctionSpec
 from pulumi_fanfold.triggers.base import Triggers
 from pulumi_fanfold.triggers.intake import Entrance
-from pulumi_fanfold.wiring.joins import outer_joins
+from pulumi_fanfold.wiring.downstream import (
+    before_fanout,
+)
 from pulumi_fanfold.wiring.outputs import when_known
 from pulumi_fanfold.wiring.targets import To
 
@@ -64,7 +66,7 @@ class Parallel(Component):
         for branch, handler in self._branches.items():
             settings = context.settings.for_handler(branch, handler)
             spec = FunctionSpec(branch, "step", settings, handler, context.to)
-            async_functions.add(spec, context.joins)
+            async_functions.add(spec, context.downstream)
             context.manifest.link(_SPLIT, branch)
             context.manifest.link_exits(branch)
         split = FunctionSpec(
@@ -77,5 +79,7 @@ class Parallel(Component):
             grants=[context.function_target(branch).grant for branch in self._branches],
             routes_to=list(self._branches),
         )
-        target = async_functions.add(split, when_known(outer_joins, context.joins))
+        target = async_functions.add(
+            split, when_known(before_fanout, context.name, context.downstream)
+        )
         return Entrance(target, _SPLIT)

@@ -77,7 +77,7 @@ class ComposablePipeline(Component):
                 grants=[any_step],
                 routes_to=route[1:] if step == route[0] else (),
             )
-            targets[step] = async_functions.add(spec, context.joins)
+            targets[step] = async_functions.add(spec, context.downstream)
         for step, following in pairwise(route):
             context.manifest.link(step, following, "next")
         for step in route:

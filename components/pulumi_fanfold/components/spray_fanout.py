@@ -23,8 +23,10 @@ from pulumi_fanfold.resources.queue_policy import admit
 from pulumi_fanfold.triggers.base import Triggers
 from pulumi_fanfold.triggers.intake import Entrance
 from pulumi_fanfold.triggers.topic import mark_as_fanout
+from pulumi_fanfold.wiring.downstream import (
+    before_fanout,
+)
 from pulumi_fanfold.wiring.grants import allow
-from pulumi_fanfold.wiring.joins import outer_joins
 from pulumi_fanfold.wiring.outputs import json_text, when_known
 from pulumi_fanfold.wiring.patterns import check_jmespath
 from pulumi_fanfold.wiring.targets import Target, To, own_target
@@ -103,8 +105,8 @@ class SprayFanout(Component):
                 *reading_grants(context, self._load, self._triggers),
             ],
         )
-        joins = when_known(outer_joins, context.joins)
-        target = async_functions.add(load, joins, extra_seconds=PUBLISH_SECONDS)
+        downstream = when_known(before_fanout, context.name, context.downstream)
+        target = async_functions.add(load, downstream, extra_seconds=PUBLISH_SECONDS)
         context.manifest.link("load", "worker", "items")
         context.manifest.link_exits("worker")
         return Entrance(target, "load")
@@ -143,7 +145,7 @@ class SprayFanout(Component):
             config=StepConfig(subscribed=True),
             described_as={"invoked_with": "notification"},
         )
-        async_functions.add(spec, context.joins)
+        async_functions.add(spec, context.downstream)
         context.add(
             aws.lambda_.Permission,
             "worker",

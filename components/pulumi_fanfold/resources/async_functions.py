@@ -22,8 +22,10 @@ from pulumi_fanfold.resources.function import (
     time_for_calls,
 )
 from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer
+from pulumi_fanfold.wiring.downstream import (
+    Downstream,
+)
 from pulumi_fanfold.wiring.grants import Grant, allow
-from pulumi_fanfold.wiring.joins import Joins
 from pulumi_fanfold.wiring.outputs import concat, json_text, when_known
 from pulumi_fanfold.wiring.targets import Target
 
@@ -55,8 +57,10 @@ class AsyncFunctions:
             self._relay = QueueConsumer(context, RELAY, settings, timeout=60, dlq=dlq)
         return dlq
 
-    def add(self, spec: FunctionSpec, joins: Input[Joins], *, extra_seconds: int = 0) -> Target:
-        """`joins` are the `All`s that wait for what enters this function."""
+    def add(
+        self, spec: FunctionSpec, downstream: Input[Downstream], *, extra_seconds: int = 0
+    ) -> Target:
+        """`downstream` is what waits for what enters this function."""
         context, settings = self.context, spec.settings
         _check_max_age(f"{context.name}.{spec.key}", settings["max_age"])
         dlq = self.dead_letter_queue(spec.key)
@@ -87,7 +91,7 @@ class AsyncFunctions:
             f"Lambda could not keep a failure of {spec.key}",
             "status",
         )
-        target = replace(context.function_target(spec.key), joins=joins)
+        target = context.function_target(spec.key).leading_to(downstream)
         redrive_to(context, spec.key, target)
         dlq_target = context.queue_target(dlq)
         self._relayed.append(

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import pulumi
 import pulumi_aws as aws
-from pulumi import Input
+from pulumi import Input, Output
 
 from fanfold.contract.names import child_name, function_name, slug
 from pulumi_fanfold.config.inheritance import ComponentSettings
@@ -15,8 +15,9 @@ from pulumi_fanfold.resources.children import Children
 from pulumi_fanfold.resources.expected_names import expect_names
 from pulumi_fanfold.resources.manifest import ManifestBuilder
 from pulumi_fanfold.resources.place import Place
+from pulumi_fanfold.wiring.grants import Grant
 from pulumi_fanfold.wiring.outputs import when_known
-from pulumi_fanfold.wiring.targets import Target, merged_joins, own_target
+from pulumi_fanfold.wiring.targets import Target, downstream_of, own_target
 
 _R = TypeVar("_R", bound=pulumi.Resource)
 
@@ -37,8 +38,8 @@ class Context:
     ) -> None:
         self.children, self.name, self.program, self.settings = children, name, program, settings
         self.to = to
-        self.joins = merged_joins(name, to)
-        """The `All`s that wait for what this component sends on."""
+        self.downstream = downstream_of(name, to)
+        """The `All`s and the `Runs` that wait for what this component sends on."""
         self.place = Place(children.parent, name, program)
         self.manifest = ManifestBuilder(name, to)
         self.bucket = self.add(aws.s3.Bucket, "bucket", force_destroy=True, tags=self.tags())
@@ -48,6 +49,9 @@ class Context:
         self.queues: dict[str, aws.sqs.Queue] = {}
         self.dead_letter_queues: dict[str, aws.sqs.Queue] = {}
         self.triggers_enabled = settings.own["triggers_enabled"]
+        self.url: Output[str] | None = None
+        self.sender_grants: list[Grant] = []
+        """What `ff.write` and `grant_send` allow, besides sending to the component."""
         self.on_error: Settings | None = None
         """The settings of the component's `on_error` function, if it has one."""
         self._function_targets: dict[str, Target] = {}

@@ -37,8 +37,8 @@ from pulumi_fanfold.wiring.targets import Target
 # What a `load` gets on top of its own timeout, for saving and publishing the list.
 PUBLISH_SECONDS = 300
 _LONGEST_RATED_CALL = 14 * 60
-# Another function calls these and waits, and it deals with their failures.
-_ANSWERING_ENTRIES = ("condition", "on_error")
+# Whoever calls these waits for the answer, and deals with a failure.
+_ANSWERING_ENTRIES = ("condition", "on_error", "http")
 # Lambda needs these on every resource, or it refuses to create the function.
 _NETWORK = allow(
     [

@@ -64,8 +64,8 @@ def as_triggers(component: str, given: Triggers) -> list[Trigger]:
     for trigger in triggers:
         if not isinstance(trigger, Trigger):
             raise TypeError(
-                f"{component}: triggers= takes ff.Schedule, ff.Topic, ff.Queue, ff.Bucket or "
-                f"ff.Events, not a {type(trigger).__name__}."
+                f"{component}: triggers= takes ff.Schedule, ff.Topic, ff.Queue, ff.Bucket, "
+                f"ff.Events or ff.Http, not a {type(trigger).__name__}."
             )
         if trigger.key in keys:
             raise ValueError(

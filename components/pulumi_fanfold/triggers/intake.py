@@ -1,6 +1,6 @@
 """What triggers attach to. It puts a queue before a component that has none of its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,6 +40,7 @@ class Entrance:
     is_fifo: bool = False
     remote_target: Target | None = None
     """For other stacks, if they are granted less than `target` needs."""
+    more_for_ref: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass

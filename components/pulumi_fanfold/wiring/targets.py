@@ -15,8 +15,14 @@ from fanfold.contract.names import child_name
 from fanfold.contract.storage import MEMBERS, PAYLOADS
 from fanfold.contract.wiring import read_ref
 from pulumi_fanfold.wiring import grants
+from pulumi_fanfold.wiring.downstream import (
+    NOTHING,
+    Downstream,
+    as_target_fields,
+    merged,
+    recording_runs,
+)
 from pulumi_fanfold.wiring.grants import Grant, Grantor, allow
-from pulumi_fanfold.wiring.joins import Joins, is_tolerant, merge_joins
 from pulumi_fanfold.wiring.outputs import after_checks, concat, when_known
 
 SENDING: dict[str, str | Sequence[str]] = {
@@ -37,7 +43,7 @@ class Target:
     kind: str  # function, queue, topic or bus; "remote" until a ref is known
     fields: Input[Mapping[str, Any]]  # of `fanfold.contract.wiring.Target`
     grant: Grant
-    joins: Input[Joins] = field(default_factory=list)
+    downstream: Input[Downstream] = field(default_factory=lambda: NOTHING)
     resource: pulumi.Resource | None = None  # of a target that is not ours
     is_ours: bool = True
 
@@ -51,11 +57,16 @@ class Target:
     def wired(self) -> Input[dict[str, Any]]:
         """As the runtime reads it, without the defaults: the environment holds only 4 KB."""
 
-        def compact(fields: Mapping[str, Any], joins: Joins) -> dict[str, Any]:
-            whole = {**fields, "open": len(joins), "tolerant": is_tolerant(joins)}
+        def compact(fields: Mapping[str, Any], downstream: Downstream) -> dict[str, Any]:
+            whole = {**fields, **as_target_fields(downstream)}
             return {key: value for key, value in whole.items() if value}
 
-        return when_known(compact, self.fields, self.joins)
+        return when_known(compact, self.fields, self.downstream)
+
+    def leading_to(self, downstream: Input[Downstream]) -> "Target":
+        """The same place, for messages that these joins and runs wait for."""
+        grant = self.grant + Grant(when_known(recording_runs, downstream))
+        return replace(self, downstream=downstream, grant=grant)
 
     def having(self, **fields: Any) -> "Target":
         return replace(self, fields=when_known(operator.or_, self.fields, fields))
@@ -126,9 +137,10 @@ class Remote(Receiver):
 
         self.ref = ref
         self._write_grant = Grant(part("grants"))
-        self._target = Target(
-            part("name"), "remote", part("entry"), self._write_grant, part("joins")
+        downstream: Any = when_known(
+            lambda fields: {"joins": fields["joins"], "runs": fields.get("runs")}, parsed
         )
+        self._target = Target(part("name"), "remote", part("entry"), self._write_grant, downstream)
 
     def grant_send(self, role: "aws.iam.Role", *, name: str = "remote") -> "aws.iam.RolePolicy":
         """Let a role of your own use `fanfold.send`. With several remotes, `name` each."""
@@ -152,16 +164,16 @@ def _read_ref(ref: str) -> dict[str, Any]:
 def as_targets(component: str, to: To) -> list[Target]:
     given: list[Any] = list(to) if isinstance(to, list | tuple) else [] if to is None else [to]
     targets = [as_target(component, each).checked(component) for each in given]
-    merged_joins(component, targets)
+    downstream_of(component, targets)
     for number, each in enumerate(given):
         if each in given[:number]:
             raise ValueError(f"{component}: to= names one target twice.")
     return targets
 
 
-def merged_joins(component: str, targets: Sequence[Target]) -> Input[Joins]:
-    paths = [target.joins for target in targets]
-    return when_known(lambda *known: merge_joins(component, *known), *paths)
+def downstream_of(component: str, targets: Sequence[Target]) -> Input[Downstream]:
+    paths = [target.downstream for target in targets]
+    return when_known(lambda *known: merged(component, *known), *paths)
 
 
 def as_target(component: str, given: object) -> Target:

@@ -62,6 +62,19 @@ class JoinConfig(NamedTuple, Generic[Text, Table]):
     fanouts: Table = _EMPTY
 
 
+class TimersConfig(NamedTuple, Generic[Text]):
+    """A `Delay`, or the `start` of a `Callback`."""
+
+    seconds: int  # the duration, or the deadline
+    schedule_group: Text
+    schedule_role: Text
+
+
+class HttpConfig(NamedTuple):
+    auth: Literal["iam", "handler", "none"]
+    is_enabled: bool
+
+
 class RelayedFunction(NamedTuple, Generic[Table]):
     """What a relay knows of each function that it serves. These are in an object, by name."""
 

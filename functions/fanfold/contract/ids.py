@@ -51,6 +51,11 @@ def reused(message_id: str, fingerprint: str) -> str:
     return digest(message_id, "reused by", fingerprint)
 
 
+def callback(message_id: str, bucket: str, round: int) -> str:
+    """The first half of a callback's token. A redrive starts the job again, under another."""
+    return digest(message_id, bucket, "token", round)
+
+
 def batch(message_ids: list[str]) -> str:
     return digest("batch of", message_ids)
 

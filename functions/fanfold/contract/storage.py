@@ -13,5 +13,7 @@ PAGE_ROWS = "page#"
 WAITING_ROWS = "inbox#"
 HEAD_ROWS = "group#"
 RUN_ROWS = "run#"
+TOKEN_ROWS = "token#"
+REQUEST_ROWS = "request#"
 # The index that lists open groups holds only the rows with this attribute.
 OPEN_INDEX = "open"

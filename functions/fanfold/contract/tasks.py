@@ -115,7 +115,32 @@ class Rescan(NamedTuple):
     recover: Mapping[str, Any] | None  # the key to go on after
 
 
-Task = Broadcast | Resend | Report | Publish | Pack | Cursor | Tend | Drain | Notice | Rescan
+class Wake(NamedTuple):
+    """The message waits in a `Delay` until this time."""
+
+    due: float
+
+
+class Settle(NamedTuple):
+    """Asks a `Callback` to act on the outcome of the message's token."""
+
+    is_due: bool  # whether the deadline has come, which is an outcome if there is no other
+
+
+Task = (
+    Broadcast
+    | Resend
+    | Report
+    | Publish
+    | Pack
+    | Cursor
+    | Tend
+    | Drain
+    | Notice
+    | Rescan
+    | Wake
+    | Settle
+)
 _BY_TAG = {kind._fields[0]: kind for kind in Task.__args__}
 
 

@@ -25,6 +25,7 @@ class Target(NamedTuple):
     serial: bool = False  # a FIFO queue that keeps to one group
     table: str = ""  # a reducer's, to write members to directly
     keep: int = 0  # how long its rows live
+    tokens: str = ""  # the table of the `Callback` whose answers this queue takes
     runs: str = ""  # the ARN of the table of the `Runs` that it leads to
     keep_runs: int = 0  # how long that table's rows live
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Unpack
 
 import pulumi
@@ -40,6 +39,7 @@ from pulumi_fanfold.resources.role import create_role
 from pulumi_fanfold.resources.table import create_table
 from pulumi_fanfold.triggers.base import Triggers
 from pulumi_fanfold.triggers.intake import Entrance
+from pulumi_fanfold.wiring.downstream import NOTHING
 from pulumi_fanfold.wiring.grants import allow
 from pulumi_fanfold.wiring.outputs import when_known
 from pulumi_fanfold.wiring.targets import To
@@ -112,7 +112,7 @@ class LoopingStateMachine(Component):
     ) -> None:
         """A loop's `on_error` has a DLQ, which may hold dead letters of format 1."""
         async_functions.dead_letter_queue("finish")
-        async_functions.add(spec, [])
+        async_functions.add(spec, NOTHING)
 
     def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:
         table = create_table(context)
@@ -133,7 +133,7 @@ class LoopingStateMachine(Component):
 
         settings = context.settings.for_helper("finish", self._finish)
         spec = FunctionSpec("finish", "step", settings, self._finish, context.to)
-        ending = {"finish": async_functions.add(spec, context.joins)}
+        ending = {"finish": async_functions.add(spec, context.downstream)}
         peers = {
             "self": context.function_target("load"),
             "worker_dlq": context.queue_target(worker_dlq),
@@ -153,7 +153,7 @@ class LoopingStateMachine(Component):
                 *reading_grants(context, self._load, self._triggers),
             ],
         )
-        target = async_functions.add(spec, context.joins, extra_seconds=PUBLISH_SECONDS)
+        target = async_functions.add(spec, context.downstream, extra_seconds=PUBLISH_SECONDS)
 
         settings = context.settings.for_handler("worker", self._worker)
         spec = FunctionSpec(
@@ -169,7 +169,7 @@ class LoopingStateMachine(Component):
         timeout = time_for_calls(context, settings, self._items_per_step)
         timeout = LAMBDA_MAX_TIMEOUT if settings["rate"] else timeout
         create_function(context, spec, timeout=timeout, reserved=settings["concurrency"])
-        redrive_to(context, "worker", replace(target, joins=[]))
+        redrive_to(context, "worker", context.function_target("load"))
 
         self.state_machine = _create_machine(context, machine_name, machine_arn)
         for metric, fate in (("TimedOut", "timed out"), ("Aborted", "was stopped")):

@@ -28,14 +28,18 @@ from pulumi_fanfold.resources.bucket import KEEP_SECONDS
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.dead_letters import dead_letter_queue, redrive_to
 from pulumi_fanfold.resources.function import FunctionSpec, create_function, time_for_calls
-from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer
 from pulumi_fanfold.resources.table import create_table
-from pulumi_fanfold.resources.timers import create_timers
+from pulumi_fanfold.resources.timers import create_timers, timer_queue
 from pulumi_fanfold.triggers.base import Triggers
 from pulumi_fanfold.triggers.intake import Entrance
 from pulumi_fanfold.triggers.topic import fanout_access
+from pulumi_fanfold.wiring.downstream import (
+    Downstream,
+    Join,
+    before_all,
+    nothing_waits,
+)
 from pulumi_fanfold.wiring.grants import allow
-from pulumi_fanfold.wiring.joins import Join, Joins, closed_by, none_open
 from pulumi_fanfold.wiring.outputs import when_known
 from pulumi_fanfold.wiring.patterns import check_jmespath
 from pulumi_fanfold.wiring.targets import Target, To, as_target
@@ -101,21 +105,18 @@ class Reducer(Component):
 
     def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:
         strategy, handler = self._strategy, self._handler
-        joins = _joins(context, strategy, self._deadline, self._on_deadline)
+        downstream = _downstream(context, strategy, self._deadline, self._on_deadline)
         settings = (
             context.settings.for_handler("handler", handler)
             if handler
             else context.settings.for_helper("handler", None)
         )
         spec = FunctionSpec("handler", "step", settings, handler, context.to)
-        peers = {"handler": async_functions.add(spec, context.joins)}
+        peers = {"handler": async_functions.add(spec, context.downstream)}
 
         table = _table(context)
-        join_settings = context.settings.for_plumbing("join", retries=QUEUE_RETRIES, memory=512)
-        consumer = QueueConsumer(
-            context, "join", join_settings, timeout=LAMBDA_MAX_TIMEOUT, delayed="timers"
-        )
-        remote_target = replace(consumer.target, joins=joins)
+        consumer = timer_queue(context, "join", LAMBDA_MAX_TIMEOUT, memory=512)
+        remote_target = consumer.target.leading_to(downstream)
         target = replace(
             remote_target, grant=remote_target.grant + allow("dynamodb:PutItem", table.arn)
         ).having(
@@ -153,7 +154,7 @@ class Reducer(Component):
             FunctionSpec(
                 "join",
                 "join",
-                join_settings,
+                consumer.settings,
                 peers=peers,
                 config=config,
                 grants=[
@@ -237,10 +238,12 @@ def _check(
         check_jmespath(f"{name}: group_by", group_by)
 
 
-def _joins(context: Context, strategy: Strategy, deadline: int, on_deadline: str) -> Input[Joins]:
+def _downstream(
+    context: Context, strategy: Strategy, deadline: int, on_deadline: str
+) -> Input[Downstream]:
     if not isinstance(strategy, All):
         what = f"its {type(strategy).__name__}"
-        return when_known(lambda joins: none_open(context.name, what, joins), context.joins)
+        return when_known(nothing_waits, context.name, what, context.downstream)
     this = Join(
         name=context.name,
         stack=f"{pulumi.get_project()}/{pulumi.get_stack()}",
@@ -248,7 +251,7 @@ def _joins(context: Context, strategy: Strategy, deadline: int, on_deadline: str
         deadline=deadline,
         partial=on_deadline == "partial",
     )
-    return when_known(lambda outer: closed_by(this, outer), context.joins)
+    return when_known(lambda outer: before_all(this, outer), context.downstream)
 
 
 def _table(context: Context) -> "aws.dynamodb.Table":

@@ -19,7 +19,10 @@ from pulumi_fanfold.resources.queue_policy import admit
 from pulumi_fanfold.resources.role import create_role
 from pulumi_fanfold.resources.rule import DELIVERY_RETRIES, create_rule
 from pulumi_fanfold.wiring import grants
-from pulumi_fanfold.wiring.joins import none_open
+from pulumi_fanfold.wiring.downstream import (
+    NOTHING,
+    nothing_waits,
+)
 from pulumi_fanfold.wiring.outputs import after_checks, when_known
 from pulumi_fanfold.wiring.patterns import Pattern, event_pattern
 from pulumi_fanfold.wiring.targets import Target, To, as_targets
@@ -67,7 +70,7 @@ class CheckedRoute:
             )
         self.pattern = after_checks(
             pattern,
-            [when_known(none_open, subject, "a route", t.joins) for t in self.targets],
+            [when_known(nothing_waits, subject, "a route", t.downstream) for t in self.targets],
             [_check_deliverable(subject, target) for target in self.direct],
         )
 
@@ -102,7 +105,7 @@ def create_route(
         spec = FunctionSpec(
             key, "step", settings, to=route.by_function, config=config, described_as=described
         )
-        targets["function"] = async_functions.add(spec, [])
+        targets["function"] = async_functions.add(spec, NOTHING)
     dlq = context.dead_letter_queues.get(key) or dead_letter_queue(context, key)
     rule = create_rule(context, key, route.pattern, bus)
     admit(context, (key, "dlq"), dlq, [("events", rule.arn)])

@@ -1,0 +1,69 @@
+"""`Delay`: holds each message for a time."""
+
+from typing import Unpack
+
+import pulumi
+
+from fanfold.contract.configs import TimersConfig
+from fanfold.contract.durations import Duration, seconds_between
+from fanfold.contract.limits import LONGEST_WAIT
+from pulumi_fanfold.components.base import Component
+from pulumi_fanfold.config.settings import SettingKeywords
+from pulumi_fanfold.resources.async_functions import AsyncFunctions
+from pulumi_fanfold.resources.bucket import KEEP_SECONDS
+from pulumi_fanfold.resources.context import Context
+from pulumi_fanfold.resources.function import FunctionSpec
+from pulumi_fanfold.resources.timers import create_timers, timer_queue
+from pulumi_fanfold.triggers.base import Triggers
+from pulumi_fanfold.triggers.intake import Entrance
+from pulumi_fanfold.wiring.downstream import before_wait
+from pulumi_fanfold.wiring.outputs import when_known
+from pulumi_fanfold.wiring.targets import To
+
+
+class Delay(Component):
+    """Passes each message on after `duration`, and never sooner. Nothing runs meanwhile.
+
+    A message keeps its place in its fan-out, but messages keep no order.
+
+    Example:
+        ff.Delay("survey", "3d", to=ff.BufferedWorker("mail", "app/orders.survey"))
+
+    :param duration: From 1 second to a year. Beyond 15 minutes, a message may be a minute late.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        duration: Duration,
+        *,
+        to: To = None,
+        triggers: Triggers = (),
+        opts: pulumi.ResourceOptions | None = None,
+        **settings: Unpack[SettingKeywords],
+    ) -> None:
+        self._seconds = seconds_between(f"{name}: duration", duration, 1, LONGEST_WAIT)
+        keep = self._seconds + KEEP_SECONDS
+        super().__init__(
+            "Delay", name, to=to, triggers=triggers, opts=opts, settings=settings, keep=keep
+        )
+
+    def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:
+        downstream = when_known(before_wait, context.name, self._seconds, context.downstream)
+        consumer = timer_queue(context, "timer")
+        group, role, grants = create_timers(context, consumer)
+        consumer.consume(
+            FunctionSpec(
+                "timer",
+                "delay",
+                consumer.settings,
+                to=context.to,
+                config=TimersConfig(self._seconds, group, role),
+                grants=grants,
+                recursive=True,
+                item_timeout=0,
+                described_as={"holds": self._seconds},
+            )
+        )
+        context.manifest.link_exits("timer")
+        return Entrance(consumer.target.leading_to(downstream), "timer")

@@ -1,0 +1,120 @@
+"""`ff.Http`: a function URL that starts a component."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import pulumi
+import pulumi_aws as aws
+
+from fanfold.contract.configs import HttpConfig
+from fanfold.contract.names import RESERVED
+from pulumi_fanfold.config.handler import HandlerLike, as_handler
+from pulumi_fanfold.resources.context import Context
+from pulumi_fanfold.resources.function import FunctionSpec, create_function, time_for_calls
+from pulumi_fanfold.triggers.base import Trigger
+from pulumi_fanfold.triggers.intake import Intake
+from pulumi_fanfold.wiring.downstream import Downstream
+from pulumi_fanfold.wiring.grants import Grant, allow
+from pulumi_fanfold.wiring.outputs import when_known
+
+HTTP = f"{RESERVED}http"
+
+
+class Http(Trigger):
+    """Starts the component with the JSON body of each POST to the component's `.url`.
+
+    With an `ff.Runs` downstream, `GET /runs/<chain>` gives a run's state and result.
+
+    Example:
+        ff.BufferedWorker("hooks", "app/hooks.handle", triggers=[ff.Http(auth="app/hooks.verify")])
+
+    :param auth: By default it is "iam": a caller signs the request, and needs `ff.write` of the
+        component or its `grant_send`. A handler gets `{"method", "path", "headers", "body"}`, and
+        admits the request by returning True. "none" admits everyone.
+    """
+
+    def __init__(self, auth: Literal["iam", "none"] | HandlerLike = "iam") -> None:
+        is_word = isinstance(auth, str) and "/" not in auth
+        if auth is None or (is_word and auth not in ("iam", "none")):
+            raise ValueError(
+                f'ff.Http: auth is {auth!r}. Give "iam", a handler such as "app/hooks.verify", '
+                'or "none" to admit everyone.'
+            )
+        self._handler = None if is_word else as_handler(auth)
+        self._auth: Any = auth if is_word else "handler"
+        # The key does not depend on `auth`, so that changing it keeps the URL.
+        super().__init__(f"auth {self._auth}", "http", None)
+
+    def attach(self, intake: Intake) -> None:
+        intake.when_ready(lambda ready: self._declare(intake, ready))
+
+    def _declare(self, intake: Intake, ready: Sequence[pulumi.Resource]) -> None:
+        context, handler = intake.context, self._handler
+        settings = (
+            context.settings.for_helper(HTTP, handler)
+            if handler
+            else context.settings.for_plumbing(HTTP)
+        )
+        target = intake.target.checked(f"{context.name}: triggers=")
+        spec = FunctionSpec(
+            HTTP,
+            "http",
+            settings,
+            handler,
+            to=[target],
+            config=HttpConfig(
+                self._auth, context.triggers_enabled and settings["triggers_enabled"]
+            ),
+            grants=[Grant(when_known(_reading_results, target.downstream))],
+        )
+        timeout = time_for_calls(context, settings)
+        function = create_function(context, spec, timeout=timeout, reserved=settings["concurrency"])
+        context.manifest.link(HTTP, intake.entrance.start)
+        url = context.add(
+            aws.lambda_.FunctionUrl,
+            HTTP,
+            function_name=function.name,
+            authorization_type="AWS_IAM" if self._auth == "iam" else "NONE",
+            after=ready,
+        )
+        context.url = url.function_url
+        if self._auth == "iam":
+            context.sender_grants.append(_calling(function))
+        else:
+            _open_to_everyone(context, function, url)
+
+
+def _reading_results(downstream: Downstream) -> Any:
+    runs = downstream["runs"]
+    return allow("s3:GetObject", runs["results"]).statements if runs else []
+
+
+def _calling(function: "aws.lambda_.Function") -> Grant:
+    """A caller needs both actions. The conditions keep it from invoking in any other way."""
+    signed = {"StringEquals": {"lambda:FunctionUrlAuthType": "AWS_IAM"}}
+    by_url = {"Bool": {"lambda:InvokedViaFunctionUrl": "true"}}
+    return allow("lambda:InvokeFunctionUrl", function.arn, condition=signed) + allow(
+        "lambda:InvokeFunction", function.arn, condition=by_url
+    )
+
+
+def _open_to_everyone(
+    context: Context, function: "aws.lambda_.Function", url: "aws.lambda_.FunctionUrl"
+) -> None:
+    """The provider adds these to a URL that it creates open, but not to one that it opens."""
+    earlier: pulumi.Resource = url
+    for action, only in (
+        ("InvokeFunctionUrl", {"function_url_auth_type": "NONE"}),
+        ("InvokeFunction", {"invoked_via_function_url": True}),
+    ):
+        # Lambda refuses two changes to a function at once.
+        earlier = context.add(
+            aws.lambda_.Permission,
+            HTTP,
+            action.lower(),
+            action=f"lambda:{action}",
+            function=function.name,
+            principal="*",
+            **only,
+            after=[earlier],
+        )

@@ -1,0 +1,137 @@
+"""What waits downstream of a component, and the wiring that would keep it waiting for ever."""
+
+from collections.abc import Mapping
+from itertools import zip_longest
+from typing import Any, NotRequired, TypedDict
+
+from pulumi_fanfold.wiring.grants import Grant, allow
+
+
+class Join(TypedDict):
+    """An `All`."""
+
+    name: str
+    stack: str
+    tolerant: bool
+    deadline: int
+    partial: bool
+    waits: NotRequired[int]  # the seconds of the delays and callbacks on the way to it
+
+
+class RunsTable(TypedDict):
+    name: str
+    table: str  # its ARN
+    results: str  # the ARN of the objects that hold the results
+    keep: int
+
+
+class Downstream(TypedDict):
+    # For each fan-out that a message is inside, innermost first, the `All`s that wait for it.
+    joins: list[list[Join]]
+    runs: RunsTable | None
+
+
+NOTHING: Downstream = {"joins": [], "runs": None}
+
+
+def as_target_fields(downstream: Downstream) -> Mapping[str, Any]:
+    """What the runtime needs to know of it."""
+    joins, runs = downstream["joins"], downstream["runs"]
+    return {
+        "open": len(joins),
+        "tolerant": any(join["tolerant"] for level in joins for join in level),
+        **({"runs": runs["table"], "keep_runs": runs["keep"]} if runs else {}),
+    }
+
+
+def recording_runs(downstream: Downstream) -> Any:
+    """The IAM statements with which a function starts, fails and checks its runs."""
+    runs = downstream["runs"]
+    grant = allow(["dynamodb:GetItem", "dynamodb:UpdateItem"], runs["table"]) if runs else Grant([])
+    return grant.statements
+
+
+def merged(component: str, *paths: Downstream) -> Downstream:
+    """What waits behind any of a component's targets."""
+    seen: set[tuple[str, str]] = set()
+    for path in paths:
+        reached = {(join["stack"], join["name"]) for level in path["joins"] for join in level}
+        for _, name in sorted(reached & seen):
+            raise ValueError(
+                f"{component}: two of its targets lead to the All of {name!r}, which would count "
+                "one result for each item and lose the other. Use ff.Parallel to run both."
+            )
+        seen |= reached
+    with_runs = [(path["runs"], len(path["joins"])) for path in paths if path["runs"]]
+    for runs, depth in with_runs[1:]:
+        if (runs, depth) != with_runs[0]:
+            raise ValueError(
+                f"{component}: its targets lead to {with_runs[0][0]['name']!r} and to "
+                f"{runs['name']!r}, but a run can end in only one ff.Runs, through the same joins."
+            )
+    levels = zip_longest(*(path["joins"] for path in paths), fillvalue=[])
+    joins = [[join for path in level for join in path] for level in levels]
+    if with_runs and with_runs[0][1] < len(joins):
+        raise ValueError(
+            f"{component}: it sends a fan-out's items to an All, and also to "
+            f"{with_runs[0][0]['name']!r}, which takes one result for each run. "
+            "Send to the ff.Runs from the All."
+        )
+    return {"joins": joins, "runs": with_runs[0][0] if with_runs else None}
+
+
+def before_all(inner: Join, after: Downstream) -> Downstream:
+    """What waits for the messages that enter the `All` named by `inner`."""
+    for join in (join for level in after["joins"] for join in level):
+        if join["partial"] and join["deadline"] <= inner["deadline"]:
+            raise ValueError(
+                f"{inner['name']}: its deadline of {inner['deadline']:,} s is not before that of "
+                f"{join['name']!r}, which closes as partial after {join['deadline']:,} s and "
+                "would not wait for it. Make the outer deadline later."
+            )
+    return {**after, "joins": [[inner], *after["joins"]]}
+
+
+def before_fanout(component: str, after: Downstream) -> Downstream:
+    """What waits for the messages that enter a fan-out. The innermost join waits for its items."""
+    if after["runs"] and not after["joins"]:
+        raise ValueError(
+            f"{component}: its items lead to {after['runs']['name']!r}, which takes one result for "
+            "each run. Put an ff.Reducer with ff.All() between them."
+        )
+    return {**after, "joins": after["joins"][1:]}
+
+
+def before_wait(component: str, seconds: int, after: Downstream) -> Downstream:
+    """What waits for the messages that enter a `Delay` or a `Callback`."""
+
+    def later(join: Join) -> Join:
+        waits = join.get("waits", 0) + seconds
+        if join["deadline"] <= waits:
+            raise ValueError(
+                f"{component}: an item may wait {waits:,} s on its way to the All of "
+                f"{join['name']!r}, whose deadline is {join['deadline']:,} s. Make that longer."
+            )
+        return {**join, "waits": waits}
+
+    return {**after, "joins": [[later(join) for join in level] for level in after["joins"]]}
+
+
+def nothing_waits(component: str, what: str, after: Downstream) -> Downstream:
+    """Refuse an `All` or a `Runs` behind something that splits or merges messages."""
+    if joins := after["joins"]:
+        raise ValueError(
+            f"{component}: {what} leads to the All of {joins[0][0]['name']!r}, but does not pass "
+            "on a fan-out's items one for one, so that All could never close. "
+            "Use ff.Parallel or a pipeline between a fan-out and its All."
+        )
+    return no_runs(component, what, after)
+
+
+def no_runs(component: str, what: str, after: Downstream) -> Downstream:
+    if runs := after["runs"]:
+        raise ValueError(
+            f"{component}: {what} leads to {runs['name']!r}, but can split or merge runs, so their "
+            "states would be wrong. To start a run from here, call fanfold.send in a handler."
+        )
+    return after

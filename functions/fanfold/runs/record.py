@@ -1,0 +1,50 @@
+"""The function of a `Runs`, which keeps what arrives as its run's result."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fanfold.contract.codec import dump_payload, dumps
+from fanfold.contract.message import Message
+from fanfold.delivery.sqs_batch import SqsBatch
+from fanfold.execution.runner import Runner
+from fanfold.execution.runtime import Runtime
+from fanfold.execution.work import Work, each_alone
+from fanfold.gathered.references import page_key, references_in
+from fanfold.transport.run_table import CANCELLED, DONE, RunTable
+from fanfold.transport.services import Failures
+
+
+def start(runtime: Runtime) -> Callable[[Any], Any]:
+    runner = Runner(Recording(runtime))
+    return lambda event: SqsBatch(runner).consume(event)
+
+
+class Recording(Work):
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._runs = RunTable(runtime.cloud, runtime.peers["queue"])
+
+    def hand_on(self, finished: Sequence[Message]) -> Failures:
+        endings = self._runs.record_endings(dict(enumerate(finished)))
+        return endings | each_alone(self._record, finished)
+
+    def _record(self, message: Message) -> None:
+        if message.marker:
+            return
+        objects = self.runtime.objects
+        result = dumps([objects.bucket, objects.store(self._with_own_members(message.payload))])
+        if self._runs.end(message.chain, DONE, result=result, result_id=dumps(message.id)):
+            return
+        row = self._runs.get(message.chain) or {}
+        if row.get("state") != CANCELLED and row.get("result_id") != dumps(message.id):
+            error = f"Late: the run had ended already, as {row.get('state', 'expired')}"
+            queue = self.runtime.peers["unmatched"]
+            self.runtime.dead_letter(message, error, queue=queue, function="unmatched")
+
+    def _with_own_members(self, payload: Any) -> str:
+        """A reduced event refers to the copy of its members here, which `ff.read(runs)` covers."""
+        objects, text = self.runtime.objects, dump_payload(payload)
+        for reference in references_in(text):
+            if objects.get(page_key(reference.group, 0)) is not None:
+                text = text.replace(str(reference), str(reference._replace(bucket=objects.bucket)))
+        return text
