@@ -1,4 +1,4 @@
-"""Deploy the digest to your AWS account, run it once, and destroy it."""
+"""Deploy the digest to your AWS account, run it once, check AWS, and destroy it."""
 
 import json
 import shutil
@@ -12,6 +12,7 @@ from pathlib import Path
 import boto3
 import yaml
 from botocore.exceptions import BotoCoreError, ClientError
+from smoke_checks import Checks, Finding, report
 
 from fanfold_tools.operations import Clients, OperationError, Operations
 
@@ -56,10 +57,11 @@ def configure(region: str) -> None:
     pulumi("config", "set-all", *(f"--plaintext={key}={value}" for key, value in config.items()))
 
 
-def run_once(client: Clients) -> None:
+def run_once(client: Clients) -> Checks:
     outputs = json.loads(pulumi("stack", "output", "--json", capture=True))
     operations = Operations(client, "digest", STACK)
-    print(f"Started the chain {operations.send('feeds', {})}", flush=True)
+    started, chain = time.time(), operations.send("feeds", {})
+    print(f"Started the chain {chain}", flush=True)
     deadline = time.monotonic() + RUN_SECONDS
     while not client("s3").list_objects_v2(Bucket=outputs["site"], Prefix="index.html")["KeyCount"]:
         for letter in operations.dead_letters():
@@ -73,6 +75,7 @@ def run_once(client: Clients) -> None:
     if not scan["Count"]:
         raise OperationError("The page has no article: no feed in Pulumi.dev.yaml could be read.")
     print("The page was written, with articles that went through the pipeline.", flush=True)
+    return Checks(operations, chain, started)
 
 
 def destroy() -> None:
@@ -88,25 +91,35 @@ def destroy() -> None:
 def main() -> int:
     failures = (OperationError, BotoCoreError, ClientError, KeyboardInterrupt)
     errors: list[BaseException] = []
+    findings: list[Finding] = []
+    region = ""
     try:
         if not shutil.which("pulumi"):
             raise OperationError("The Pulumi CLI is not on PATH. `make demo` runs without it.")
         client = connect()
         pulumi("stack", "init", "--no-select")
         try:
-            configure(client("s3").meta.region_name)
+            configure(region := client("s3").meta.region_name)
             pulumi("up", "--yes")
-            run_once(client)
+            checks = run_once(client)
+            findings.append(Finding("The digest deploys and runs", "yes", "yes"))
+            print("Checking what fanfold assumes of AWS. This takes some minutes.", flush=True)
+            findings.extend(checks.run())
         except failures as error:
             errors.append(error)
         finally:
             destroy()
     except failures as error:
         errors.append(error)
-    for each in errors:
-        print(f"Error: {str(each) or 'interrupted'}", file=sys.stderr)
-    print("The smoke test failed." if errors else "The smoke test passed.")
-    return 1 if errors else 0
+    causes = [str(each) or "interrupted" for each in errors]
+    for cause in causes:
+        print(f"Error: {cause}", file=sys.stderr)
+    print(
+        f"\nPlease send this report to fanfold's maintainers.\n\n{report(region, findings, causes)}"
+    )
+    has_failed = bool(errors) or any(each.differs for each in findings)
+    print("\nThe smoke test failed." if has_failed else "\nThe smoke test passed.")
+    return int(has_failed)
 
 
 if __name__ == "__main__":

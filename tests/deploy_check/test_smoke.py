@@ -45,6 +45,8 @@ def smoke(tmp_path, monkeypatch):
     for name in ("calls", "failing"):
         (tmp_path / name).touch()
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "smoke_checks", checks := load("smoke_checks"))
+    checks.POLL_SECONDS, checks.PATIENCE_SECONDS = 0.02, 30
     smoke = load("smoke")
     smoke.POLL_SECONDS = 0.2
     return smoke
@@ -62,12 +64,43 @@ def commands(folder):
     return [" ".join(call.split()[:2]) for call in calls]
 
 
-def test_it_deploys_runs_once_and_destroys(smoke, deployed, stack, tmp_path):
+def test_it_deploys_runs_once_and_destroys(smoke, deployed, stack, tmp_path, capsys):
     assert smoke.main() == 0
 
+    report = capsys.readouterr().out
+    assert "ok      EventBridge gives the key 'a b+c.txt' as: a b+c.txt" in report
+    assert report.count("\nok ") == 11 and report.count("\nfigure ") == 2
+    client = stack.client
+    left = [
+        client("s3").list_buckets(),
+        client("sqs").list_queues(),
+        client("sns").list_topics(),
+        client("events").list_rules(),
+        client("events").list_event_buses(),
+    ]
+    assert "fanfold-smoke-" not in str(left)
     assert commands(tmp_path) == WHOLE
     page = stack.client("s3").get_object(Bucket=stack.outputs["site"], Key="index.html")
     assert b"Town Courier" in page["Body"].read()
+
+
+def test_a_service_that_differs_fails_it_and_the_report_names_no_account(
+    smoke, deployed, tmp_path, capsys
+):
+    def keys(self):
+        yield smoke.Finding("The key is", "a+b", "a b")
+        raise smoke.OperationError("arn:aws:iam::123456789012:user/ann of 123456789012 may not")
+
+    for name in "logs", "buses", "attributes", "counts", "pausing":
+        setattr(smoke.Checks, name, lambda self: iter(()))
+    smoke.Checks.keys = keys
+
+    assert smoke.main() == 1
+
+    report = capsys.readouterr().out
+    assert "DIFFERS The key is: a+b (fanfold assumes: a b)" in report
+    assert "The check of keys: failed: <hidden> of <hidden> may not" in report
+    assert commands(tmp_path) == WHOLE
 
 
 def test_it_destroys_after_a_dead_letter(smoke, deployed, stack, tmp_path, capsys):
