@@ -1,9 +1,9 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 
 import pytest
 
 from fanfold_tools import memory_stack
-from tools.command import Shell
+from tools.command import REPOSITORY, Shell
 from tools.in_memory import Command
 
 
@@ -19,7 +19,9 @@ def operate(tmp_path, monkeypatch, capsys):
     with ExitStack() as stacks:
 
         def deploy(program, **options):
-            stack = stacks.enter_context(memory_stack(program, **options))
+            # A program's run is remembered, but only for the same working directory.
+            with chdir(REPOSITORY):
+                stack = stacks.enter_context(memory_stack(program, **options))
             return Command(stack, monkeypatch, capsys), stack
 
         yield deploy

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 import pulumi_fanfold as ff
+from fanfold.contract.message import Message
+from fanfold.contract.tasks import Pack, with_task
 from support import sink, work
 from tools.hostile import HOSTILE, stays_text
 
@@ -58,6 +60,26 @@ def test_an_all_counts_a_dropped_letter_as_dropped_and_closes(failed, name):
     [event] = stack.handled("total.handler")
     assert (event["data"]["dropped"], event["data"]["members"]) == (1, [1, 3])
     assert stack.dead_letters() == []
+
+
+@pytest.mark.parametrize("command", ["drop", "redrive"])
+def test_a_pack_that_sqs_moved_to_the_dead_letters_is_dealt_with_item_by_item(operate, command):
+    fanfold, stack = operate(program, config=ONCE)
+    manifest, sqs = stack.manifest("queued"), stack.client("sqs")
+    pack = with_task(Message("chain", "id", [5, 6, 7]), Pack("list", 0, 3))
+    dlq = manifest.dead_letter_queues["worker"].url
+    sqs.send_message(QueueUrl=dlq, MessageBody=stack.sender.body(manifest.entry, pack))
+
+    assert "0-2" in fanfold("dlq", "list").stdout
+    assert [each["payload"] for each in fanfold.json("dlq", "show")] == [5, 6, 7]
+    fanfold("dlq", command, *(["--yes", "--save", "copy"] if command == "drop" else []))
+    stack.wait()
+
+    [members] = stack.received("out")
+    if command == "drop":
+        assert (members, saved("copy")) == ([], [5, 6, 7])
+    else:
+        assert members == [5, 6, 7]
 
 
 class Terminal(StringIO):

@@ -1,10 +1,9 @@
 """Which of a log stream's output belongs to a chain."""
 
-import json
-
 import pytest
 
 import pulumi_fanfold as ff
+from fanfold.contract.codec import dumps
 from fanfold_tools.operations import Lag
 from fanfold_tools.operations.handler_output import HandlerOutput
 from support import work
@@ -14,7 +13,11 @@ START = "START RequestId: 1 Version: $LATEST"
 
 def line(chain):
     fields = {"fanfold": "message", "chain": chain, "id": "i", "duration_ms": 1, "outcome": "ok"}
-    return json.dumps(fields | {"component": "jobs", "function": "worker"}, separators=(",", ":"))
+    return dumps(fields | {"component": "jobs", "function": "worker"})
+
+
+def owner(chain):
+    return dumps({"fanfold": "output", "chain": chain})
 
 
 def program():
@@ -43,12 +46,13 @@ def texts(output):
     [
         (["x", line("b"), "1", "2", line("a"), "y", line("b")], ["1", "2"]),
         (["x" + line("b"), "1" + line("a"), "y" + line("b")], ["1"]),
-        (["x", "1", line("b"), line("a"), line("a")], ["x", "1"]),
+        (["x", owner("b"), "1" + owner("a"), owner("b"), line("b"), line("a")], ["1"]),
+        (["x", owner("b"), owner("a"), line("a"), line("b")], []),
         (["x", line("b"), "END RequestId: 0", START, line("a")], []),
         (["of an invocation that crashed", START, "1", line("a"), "y", line("ab")], ["1"]),
     ],
 )
-def test_output_belongs_to_the_lines_that_follow_it(log, stream, expected):
+def test_output_belongs_to_the_next_line_of_fanfolds(log, stream, expected):
     assert texts(HandlerOutput(log(START, *stream), None, "a", 0)) == expected
 
 

@@ -26,6 +26,8 @@ def program():
     ff.SprayFanout("nested", to=ff.SprayFanout("within", to=inner))
     ff.Reducer("window", ff.Window("1m"), listed, to=out)
     ff.Reducer("pair", ff.Count(2), listed, to=out)
+    ff.SprayFanout("packed", worker=same, to=last)
+    ff.BufferedWorker("twice", obey, retries=0, on_error=work("only"))
     ff.EventRouter("router", {"all": ff.Route({"source": ["fanfold"]}, to=last)})
 
 
@@ -64,6 +66,7 @@ def places(result):
         ("window", 1, "window.handler", 0),
         ("spray", [], "tolerant.handler", 0),
         ("spray", list(range(25)), "spray.worker", 0),
+        ("packed", list(range(1100)), "last.worker", 0),
         ("nested", [], "outer.handler", 0),
         ("nested", [[], [1, 2]], "outer.handler", 0),
         ("until", {"do": "drop"}, "until.worker", 0),
@@ -84,7 +87,10 @@ def test_it_ends_when_the_last_line_has_come_ten_minutes_late(
     assert TEN_MINUTES < fanfold.stack.cloud.now() - began < TEN_MINUTES + 100
 
 
-@pytest.mark.parametrize(("name", "payload"), [("spray", "no list"), ("loop", [{"do": "fail"}, 2])])
+@pytest.mark.parametrize(
+    ("name", "payload"),
+    [("spray", "no list"), ("loop", [{"do": "fail"}, 2]), ("twice", {"do": "fail"})],
+)
 def test_it_does_not_wait_for_what_a_dead_letter_has_stopped(fanfold, name, payload):
     result = fanfold.json("send", name, json.dumps(payload), "--wait", status=1)
     assert result["unfinished"] == [] and len(result["dead_letters"]) == 1

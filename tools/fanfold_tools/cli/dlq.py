@@ -66,10 +66,11 @@ def show(
     """Show each dead letter's error and payload."""
     stack = choice.connect()
     letters, unread = DeadLetterQueues(stack, which.select(stack)).read(limit + 1)
+    shown = [part for letter in letters[:limit] for part in letter.parts]
     if as_json:
-        show_json([_with_payload(letter) for letter in letters[:limit]])
+        show_json([_with_payload(letter) for letter in shown])
     else:
-        for letter in letters[:limit]:
+        for letter in shown:
             _show_letter(letter)
         if not letters:
             say("No dead letters.")
@@ -147,7 +148,7 @@ def drop(
     copy.add([])  # If the file cannot be written, say so once and not for each letter.
 
     def discard(letter: DeadLetter) -> None:
-        copy.add(_with_payload(replace(letter, messages=[each])) for each in letter.messages)
+        copy.add(map(_with_payload, letter.parts))
         letter.release_join(stack.sender)
 
     # Only those that were agreed to, whatever has failed since.

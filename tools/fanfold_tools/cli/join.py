@@ -15,7 +15,7 @@ from fanfold_tools.cli.terminal import note, say, show_json
 from fanfold_tools.formatting import counted, ranges
 from fanfold_tools.operations import OperationError
 from fanfold_tools.operations.chains import completed
-from fanfold_tools.operations.groups import ABANDONED, Group
+from fanfold_tools.operations.groups import Group
 from fanfold_tools.operations.joins import OpenJoin, open_joins
 
 app = Typer(help="Look into a reducer's open group, and end it.", no_args_is_help=True)
@@ -94,7 +94,7 @@ def close(
     join = which.find(stack)
     without = f", without {ranges(join.missing)}" if join.missing else ""
     confirm(f"close {reports.join_name(join)} with {counted(join.arrived, 'item')}{without}", yes)
-    if Group(stack, join).ask_to("close") == ABANDONED:
+    if not Group(stack, join).ask_to("close"):
         raise OperationError("Someone abandoned the group first, so its handler is not called.")
     if as_json:
         show_json({"group": join.group, "closed": True})
@@ -127,7 +127,7 @@ def abandon(
                 yield {**about, "index": index, "payload": payload}
 
     copy.add(unsaved())
-    if group.ask_to("abandon") != ABANDONED:
+    if not group.ask_to("abandon"):
         raise OperationError("The group closed by itself first, and its handler is called.")
     copy.add(unsaved())  # those that arrived meanwhile
     if as_json:

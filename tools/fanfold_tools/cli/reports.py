@@ -47,7 +47,7 @@ def show_letters(letters: Sequence[DeadLetter]) -> None:
         (
             len(failure.letters),
             failure.where,
-            ranges(each.index for each in failure.letters if each.index is not None),
+            ranges(p.index for each in failure.letters for p in each.parts if p.index is not None),
             failure.error,
         )
         for failure in by_error(letters)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from fanfold.contract import ids
 from fanfold.contract.codec import json_or_text
 from fanfold_tools.operations.live_stack import LiveStack
 
@@ -23,7 +24,14 @@ class Line(NamedTuple):
     is_marker: bool
     items: int | None  # how many a fan-out made, or a group held
     next: str | None  # the step that a pipeline's step handed on to
-    messages: int = 1  # a pack of items has one line
+    messages: int = 1  # consecutive items of a pack share a line
+    scope: str = ""  # the id of those items' list
+    first_index: int = 0
+
+    @property
+    def ids(self) -> list[str]:
+        others = range(self.first_index + 1, self.first_index + self.messages)
+        return [self.id, *(ids.item(self.scope or self.id, index) for index in others)]
 
 
 def split_line(text: str, at: float) -> tuple[str, Line | None]:
@@ -45,6 +53,8 @@ def split_line(text: str, at: float) -> tuple[str, Line | None]:
                 items=fields.get("items"),
                 next=fields.get("next"),
                 messages=fields.get("messages", 1),
+                scope=fields.get("scope", ""),
+                first_index=fields.get("index", 0),
             )
     return text, None
 

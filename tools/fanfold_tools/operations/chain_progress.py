@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from fanfold.aws.table import Table
-from fanfold.contract.codec import digest
+from fanfold.contract.codec import loads
 from fanfold.contract.message import DROPPED, Message
-from fanfold.contract.storage import WAITING_ROWS
+from fanfold.transport.join_table import NO_CHAIN, waiting_partition
 from fanfold_tools.operations.activity import Activities, Line, read_lines
 from fanfold_tools.operations.dead_letter import DeadLetter
 from fanfold_tools.operations.joins import OpenJoin, open_joins
@@ -21,8 +21,7 @@ from fanfold_tools.operations.stack import Operations
 from fanfold_tools.operations.topology import Place, Topology, logs_each_message
 
 _UNFINISHED = ("failed", "waiting")
-# For each function, its messages' ids, each with the number of items that it stands for.
-_Messages = defaultdict[Place, Counter[str]]
+_Ids = defaultdict[Place, set[str]]
 
 
 class Standing(NamedTuple):
@@ -84,7 +83,7 @@ class ChainProgress:
         done = known = 0
         for place, count in promised.items():
             if logs_each_message(stack.manifest(place.component), place.function):
-                kept = min(count, finished[place].total())
+                kept = min(count, len(finished[place]))
                 if place == self._entry and self._message.id not in finished[place]:
                     kept = min(kept, count - 1)
                 if kept < count and not self._was_duplicate(place):
@@ -104,45 +103,48 @@ class ChainProgress:
         self.letters = self._stack.dead_letters(chain=self._message.chain)
         self._letters_read_at = self._now()
 
-    def _account(self) -> tuple[Counter[Place], _Messages]:
+    def _account(self) -> tuple[Counter[Place], _Ids]:
         """How many messages each function is to get, and those that it has finished with."""
-        finished: _Messages = defaultdict(Counter)
-        seen: _Messages = defaultdict(Counter)
-        promises: defaultdict[tuple[Place, str], Counter[Place]] = defaultdict(Counter)
+        finished: _Ids = defaultdict(set)
+        seen: _Ids = defaultdict(set)
+        promises: dict[tuple[Place, str], Counter[Place]] = {}
         withdrawn: Counter[Place] = Counter()
         for line in self._lines:
             place = Place(line.component, line.function)
             if line.is_marker or line.component not in self._stack.manifests:
                 continue
-            seen[place][line.id] = max(seen[place][line.id], line.messages)
+            ids, promise = line.ids, self._promised_by(line)
+            seen[place].update(ids)
             if line.outcome not in _UNFINISHED:
-                finished[place][line.id] = max(finished[place][line.id], line.messages)
+                finished[place].update(ids)
             # A message that is handled twice logs twice, but what it passes on counts once.
-            promises[place, line.id] |= self._promised_by(line)
+            for id in ids if promise else ():
+                promises[place, id] = promises.get((place, id), promise) | promise
             withdrawn += self._withdrawn_by(line)
         for letter in self.letters:
             place = Place(letter.component, letter.function)
-            finished[place][letter.id] = max(finished[place][letter.id], 1)
+            finished[place].update(message.id for message in letter.messages)
             # A loop that failed will not finish, and a fan-out may not have published its items.
             for each in (place, *self._loop_starters(place)):
                 promises.pop((each, letter.id), None)
         promised = Counter([self._entry])
         for promise in promises.values():
             promised.update(promise)
-        unpromised = Counter({place: ids.total() for place, ids in seen.items()})
+        unpromised = Counter({place: len(ids) for place, ids in seen.items()})
         return (promised - withdrawn) | unpromised, finished
 
     def _promised_by(self, line: Line) -> Counter[Place]:
+        """What follows from each of the line's messages."""
         manifest = self._stack.manifest(line.component)
         if line.outcome == "ok" and line.next:
-            return Counter({Place(line.component, line.next): line.messages})
+            return Counter([Place(line.component, line.next)])
         promised: Counter[Place] = Counter()
         for link in manifest.links_from(line.function):
             if (end := self._topology.end_of(manifest, link)) is None:
                 continue
             match line.outcome, link.count:
                 case ("ok", "one") | ("closed", "group"):
-                    promised[end] += line.messages
+                    promised[end] += 1
                 case "ok", "items" if line.items == 0:
                     # An empty list goes straight to the joins that wait for it.
                     promised.update(self._topology.closers(manifest))
@@ -186,12 +188,16 @@ class ChainProgress:
 
     def _unplaced(self) -> Iterator[str]:
         """The reducers that have yet to put one of the chain's messages in its group."""
-        waiting = WAITING_ROWS + digest(self._message.chain)
+        message = self._message
+        # Messages that each start a chain share one group, unless `group_by` says otherwise.
+        keys = [message.chain, NO_CHAIN] if message.chain == message.id else [message.chain]
         for name, manifest in self._stack.manifests.items():
-            if manifest.join and any(
-                Table(self._stack.cloud, manifest.join.table).query(waiting, page_size=1)
-            ):
-                yield name
+            if manifest.join:
+                table = Table(self._stack.cloud, manifest.join.table)
+                # Other chains may keep that shared group's queue from ever being empty.
+                rows = (row for key in keys for row in table.query(waiting_partition(key)))
+                if any(loads(row["about"])["chain"] == message.chain for row in rows):
+                    yield name
 
     def _will_close(self, join: OpenJoin) -> bool:
         on_its_way = join.strategy == "all" and not join.is_stuck

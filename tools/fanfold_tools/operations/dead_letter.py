@@ -8,6 +8,7 @@ from fanfold.aws.bucket import Bucket
 from fanfold.contract.codec import dumps
 from fanfold.contract.errors import Refused, error_code
 from fanfold.contract.message import DROPPED, Message
+from fanfold.contract.tasks import Broadcast, Cursor, task_of
 from fanfold.contract.wiring import Target
 from fanfold.transport.sender import Sender
 from fanfold_tools.operations.errors import OperationError
@@ -22,7 +23,7 @@ class DeadLetter:
     """SQS's id for it in the dead-letter queue."""
     sent_at: float
     messages: list[Message] = field(repr=False)
-    """There are several only where one S3 event names many objects."""
+    """There are several in a pack of a fan-out's items, or if one S3 event names many objects."""
     home: Target | None = field(repr=False)
     """Where a redrive sends it. None if its function is no longer deployed."""
     objects: Bucket = field(repr=False)
@@ -44,11 +45,17 @@ class DeadLetter:
         return self.messages[0].id
 
     @property
+    def parts(self) -> list["DeadLetter"]:
+        """The letter as one letter for each of its messages, to show or to save."""
+        return [replace(self, messages=[message]) for message in self.messages]
+
+    @property
     def index(self) -> int | None:
         """The item's place in its fan-out or loop."""
         message = self.messages[0]
-        position: int | None = message.scopes[-1].position if message.scopes else None
-        return int(message.task["position"]) if "position" in message.task else position
+        if isinstance(task := task_of(message), Cursor):
+            return task.position
+        return message.scopes[-1].position if message.scopes else None
 
     @cached_property
     def payload(self) -> Any:
@@ -57,7 +64,7 @@ class DeadLetter:
 
     def with_payload(self, payload: Any) -> "DeadLetter":
         message, *others = self.messages
-        if message.task or message.marker or others:
+        if others or message.marker or not isinstance(task_of(message), Broadcast | None):
             raise OperationError(
                 f"The dead letter {self.id} of {self.where} is not one message with a payload of "
                 "its own, so another payload would have no effect. A loop, for one, reads its "
@@ -82,9 +89,8 @@ class DeadLetter:
         for message in self.messages:
             if self.home and message.scopes:
                 # A marker that failed on its way already says what became of its item.
-                marker = message.marker or message.mark(DROPPED)
-                empty = message._replace(payload=None, stored="", task={}, marker=marker)
-                sender.post(self.home, empty.redriven())
+                again = message.redriven()._replace(task={})
+                sender.post(self.home, again if again.marker else again.ended(DROPPED))
 
 
 def _put_event_again(sender: Sender, bus: Target, event: Any) -> None:

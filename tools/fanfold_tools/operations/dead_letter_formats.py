@@ -8,7 +8,7 @@ from fanfold.contract.codec import json_or_text
 from fanfold.contract.configs import StepConfig
 from fanfold.contract.manifest import Manifest
 from fanfold.contract.message import Message, decode
-from fanfold.contract.tasks import Cursor
+from fanfold.contract.tasks import Cursor, Rescan, Resend, Task, task_of, with_task
 from fanfold.contract.wiring import Target
 from fanfold.steps.relay import describe_record
 from fanfold.transport.envelopes import from_invocation, from_record
@@ -31,6 +31,8 @@ def read_letter(
     reader = _Reader(manifest, queue, received)
     try:
         reader.read()
+        for message in reader.messages:
+            task_of(message)  # This raises for a task of no known kind.
     except Exception:  # whatever else is in a DLQ is still shown, and sent back as it came
         reader.keep_raw(reader.body)
     return DeadLetter(
@@ -74,15 +76,15 @@ class _Reader:
             case {"_fanfold": {"failure": dict(failure)}}:
                 self.function, self.error = failure["function"], failure["error"]
                 self.messages, self.is_raw = [decode(self.body, self.id)], "raw" in failure
-            case {"_fanfold": {"task": {"retry": name, "task": task}}}:
-                self.function = self._key_of(name)
+            case {"_fanfold": {"task": _}} if isinstance(task := self._task(), Resend):
+                self.function = self._key_of(task.retry)
                 self.error = "NotRetried: it was waiting for a retry that never came"
-                self.messages = [decode(self.body, self.id)._replace(task=task)]
-            case {"_fanfold": {"task": {"status": _}}}:
-                self._read_cursor(decode(self.body, self.id))
+                self.messages = [task.unwrap(decode(self.body, self.id))]
+            case {"_fanfold": {"task": _}} if isinstance(task := self._task(), Cursor):
+                self._read_cursor(decode(self.body, self.id), task)
             case {"requestContext": {"functionArn": arn}, "DDBStreamBatchInfo": _}:
                 self.error = "StreamFailure: the reducer kept failing on some of its rows"
-                self.messages = [Message(self.id, self.id, task={"recover": None})]
+                self.messages = [with_task(Message(self.id, self.id), Rescan(None))]
             case {
                 "requestContext": {"functionArn": arn, "requestId": request},
                 "requestPayload": _,
@@ -99,6 +101,9 @@ class _Reader:
             case _:
                 self.messages = from_record(self._as_record(), trusted=True)
 
+    def _task(self) -> Task | None:
+        return task_of(decode(self.body, self.id))
+
     def _key_of(self, name: str) -> str:
         functions = self.manifest.functions.items()
         return next((key for key, function in functions if function.name == name), name)
@@ -110,13 +115,12 @@ class _Reader:
         config = StepConfig(self.manifest.steps, caller == "notification", transform)
         self.messages = [from_invocation(self.body, request_id, config)]
 
-    def _read_cursor(self, message: Message) -> None:
+    def _read_cursor(self, message: Message, cursor: Cursor) -> None:
         self.error = "Unreachable: the state machine could not call its `load` function"
-        cursor = Cursor(**message.task)
         if cursor.has_failed:
             # Sent as it is, it would only record its failure, and need a second redrive.
             self.error += f", after {cursor.error or cursor.caught['Error']}"
-            message = message._replace(task=cursor.resumed()._asdict())
+            message = with_task(message, cursor.resumed())
         self.messages = [message]
 
     def _read_routed(self) -> None:

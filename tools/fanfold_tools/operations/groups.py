@@ -6,13 +6,13 @@ from typing import Any, Literal
 from fanfold.aws.bucket import Bucket
 from fanfold.aws.table import Row, Table
 from fanfold.contract.message import Message
+from fanfold.contract.tasks import Tend, with_task
 from fanfold.gathered import pages
 from fanfold.reducer.groups import OPEN, head_key
 from fanfold_tools.operations.errors import OperationError
 from fanfold_tools.operations.joins import OpenJoin
 from fanfold_tools.operations.stack import Operations
 
-ABANDONED = "abandoned"
 _ANSWER_SECONDS = 120
 
 
@@ -32,8 +32,8 @@ class Group:
                 if entry.is_member:
                     yield entry.position, entry.payload(objects)
 
-    def ask_to(self, action: Literal["close", "abandon"]) -> str:
-        """Return the group's state once it is no longer open.
+    def ask_to(self, action: Literal["close", "abandon"]) -> bool:
+        """Wait until the group is no longer open. False if it has ended in the other way.
 
         Only the reducer changes a group, so that this cannot race with a message that arrives.
         """
@@ -43,18 +43,18 @@ class Group:
                 f"{name} was deployed by fanfold 0.1, which cannot {action} a group on request. "
                 "Deploy it again first."
             )
-        task = {"do": action, "group": self._join.group}
-        request = Message(self._join.chain, self._join.group, task=task)
+        group = self._join.group
+        request = with_task(Message(self._join.chain, group), Tend(group, action))
         self._stack.sender.post(self._manifest.entry, request)
         end = cloud.now() + _ANSWER_SECONDS
-        while (state := self._head()["state"]) == OPEN:
+        while (head := self._head())["state"] == OPEN:
             if cloud.now() > end:
                 raise OperationError(
                     f"{name} has not answered in {_ANSWER_SECONDS} s. The request stays in its "
                     "queue. See `fanfold status` for whether it is paused or failing."
                 )
             cloud.sleep(0.5)
-        return str(state)
+        return ("abandoned" in head) == (action == "abandon")
 
     def _head(self) -> Row:
         if (head := self._table.get(head_key(self._join.group))) is None:

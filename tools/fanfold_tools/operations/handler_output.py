@@ -1,7 +1,7 @@
 """What handlers have printed, read from their log groups.
 
 A log line does not say which message it was printed for. But a log stream runs one invocation at
-a time, and fanfold logs a line after each message, so output belongs to the lines that follow it.
+a time, and fanfold logs a line after each message, so output belongs to the next such line.
 """
 
 import re
@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from fanfold.contract.codec import json_or_text
 from fanfold.contract.limits import LAMBDA_MAX_TIMEOUT
 from fanfold_tools.operations.activity import line_pattern, log_events, split_line
 from fanfold_tools.operations.live_stack import LiveStack
@@ -16,6 +17,7 @@ from fanfold_tools.operations.live_stack import LiveStack
 _Event = dict[str, Any]
 _BY_LAMBDA = re.compile(r"(START|END|REPORT) RequestId: |INIT_(START|REPORT) ")
 _METRIC = '{"_aws":'
+_OWNER = '{"fanfold":"output"'
 
 
 class Printed(NamedTuple):
@@ -28,7 +30,7 @@ class Printed(NamedTuple):
 def printed_lines(text: str) -> list[str]:
     """The lines of a log event, unless Lambda wrote it or it is a metric."""
     is_output = not (_BY_LAMBDA.match(text) or text.startswith(_METRIC))
-    return text.expandtabs(4).splitlines() if is_output else []
+    return _split_owner(text)[0].expandtabs(4).splitlines() if is_output else []
 
 
 class HandlerOutput:
@@ -78,19 +80,23 @@ class HandlerOutput:
 
 
 def _printed_for(chain: str, stream: Iterable[_Event]) -> Iterator[_Event]:
-    """The output before each run of fanfold's lines that names the chain.
-
-    Where a batch is logged in one go, that includes what was printed for its other chains.
-    """
     output: list[_Event] = []
-    follows_a_line = False
     for event in stream:
         text, line = split_line(event["message"], 0)
-        if _BY_LAMBDA.match(text) or (text.strip() and follows_a_line):
+        text, owner = (text, line.chain) if line else _split_owner(text)
+        if _BY_LAMBDA.match(text):
             output = []
-        if text.strip():
+        elif text.strip():
             output.append(event)
-        follows_a_line = line is not None
-        if line and line.chain == chain:
-            yield from output
+        if owner is not None:
+            yield from output if owner == chain else ()
             output = []
+
+
+def _split_owner(text: str) -> tuple[str, str | None]:
+    """In a batch of several chains, a line after each call says whose output came before it."""
+    before, start, rest = text.rpartition(_OWNER)
+    match json_or_text(start + rest):
+        case {"chain": str(chain)} if start:
+            return before, chain
+    return text, None

@@ -48,7 +48,7 @@ def open_joins(
     """`letters` explain the items that are missing."""
     causes: defaultdict[str, dict[int, str]] = defaultdict(dict)
     for letter in letters:
-        for scope in letter.messages[0].scopes:
+        for scope in (scope for message in letter.messages for scope in message.scopes):
             causes[scope.group][scope.position] = f"{letter.where}: {letter.error}"
     for manifest in stack.select(name):
         if not (rules := manifest.join):

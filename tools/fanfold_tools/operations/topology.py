@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from fanfold.contract.manifest import Exit, Link, Manifest
 
+_CALLS = ("turns", "question", "failure")
+
 
 class Place(NamedTuple):
     """A function or a route of a component."""
@@ -91,9 +93,9 @@ def in_order(manifest: Manifest) -> list[str]:
 def logs_each_message(manifest: Manifest, function: str) -> bool:
     """Whether the function logs one line for each message that a link promises it.
 
-    A join logs groups, and a loop's worker and a condition are called as often as it takes.
+    A join logs groups. A loop's worker, a condition and `on_error` are called whenever needed.
     """
-    called = [link.to for link in manifest.links if link.count in ("turns", "question")]
+    called = [link.to for link in manifest.links if link.count in _CALLS]
     is_join = manifest.join is not None and manifest.join.function == function
     is_linked = function == manifest.start or any(
         function in (link.source, link.to) for link in manifest.links
