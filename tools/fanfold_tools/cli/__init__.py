@@ -8,7 +8,7 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, 
 from typer import Typer
 
 from fanfold.contract.errors import Failed, Refused
-from fanfold_tools.cli import cost, dlq, graph, join, logs, pause, run, send, status
+from fanfold_tools.cli import cost, dlq, graph, init, join, logs, pause, run, send, status
 from fanfold_tools.cli.terminal import note
 from fanfold_tools.operations import OperationError
 
@@ -19,6 +19,7 @@ app = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(init.init)
 app.command(cls=run.RunCommand)(run.run)
 app.command()(run.local)
 app.command()(send.send)
