@@ -54,7 +54,7 @@ class Service(_Server):
 
     def answer(self, path, body):
         if body.startswith("{"):
-            entries = json.loads(body)["Entries"]
+            entries = json.loads(body).get("Entries", [])  # DescribeEventBus has none
             self.events += entries
             return 200, {}, json.dumps({"Entries": [{"EventId": "1"} for _ in entries]})
         fields = dict(parse_qsl(body))
