@@ -1,0 +1,94 @@
+"""Lists that `ff.Rows` and `ff.Objects` read from a bucket that keeps changing."""
+
+from collections import defaultdict
+from unittest.mock import patch
+
+import pulumi_aws
+
+import fanfold
+import pulumi_fanfold as ff
+from simulation.script import ONLY_FAILURES, playing, require
+from simulation.story import START, Sabotage, Scenario, Story, handler
+
+BUCKET = "uploads"
+
+
+def uploads():
+    bucket = pulumi_aws.s3.Bucket(BUCKET, bucket=BUCKET)
+    versions = {"status": "Enabled"}
+    pulumi_aws.s3.BucketVersioning(BUCKET, bucket=BUCKET, versioning_configuration=versions)
+    pulumi_aws.s3.BucketNotification(BUCKET, bucket=BUCKET, eventbridge=True)
+    return bucket
+
+
+def work(event, context):
+    name = event.get("name") or event["key"]
+    playing().meet(name, ONLY_FAILURES)
+    return name
+
+
+def report(event, context):
+    playing().story.reports[event["id"]].add(tuple(fanfold.members(event)))
+
+
+def fanout(load, **options):
+    join = ff.Reducer("join", ff.All(), handler(report))
+    ff.SprayFanout(START, load, handler(work), to=join, **options)
+
+
+def loop(load, **options):
+    ff.LoopingStateMachine(START, handler(work), load, handler(report), **options)
+
+
+class Lists(Story):
+    """Each list is reported whole, in order, and as one group."""
+
+    def __init__(self, aws):
+        super().__init__(aws)
+        self.reports = defaultdict(set)  # by group
+        self.lists = []
+        for number in range(self.random.randint(1, 3)):
+            length = self.random.choice(self.script.lengths)
+            self.lists.append(tuple(f"c{number}/{index:02}" for index in range(length)))
+            self.offer(f"c{number}", self.lists[-1])
+
+    def put(self, key, text):
+        self.aws.stack.client("s3").put_object(Bucket=BUCKET, Key=key, Body=text)
+
+    def at_rest(self, letters):
+        missing = list(self.lists)
+        for reported in (each for group in self.reports.values() for each in group):
+            require(reported in missing, f"{reported} is no list, or is reported as two groups")
+            missing.remove(reported)
+        require(letters or not missing, f"{missing} are lost")
+
+    def in_the_end(self, letters):
+        self.at_rest([])
+
+
+class Rows(Lists):
+    """Every file is written to one key, perhaps before the one before it has been read."""
+
+    def offer(self, name, names):
+        self.world.later(self.world.delay(), self.put, "rows.csv", "\n".join(["name", *names]))
+
+
+class Objects(Lists):
+    def offer(self, name, names):
+        for key in names:
+            self.put(key, "content")
+        self.send(self.world.delay(), name, {"name": name, "prefix": f"{name}/"})
+
+
+SCENARIOS = {
+    "rows, in a fan-out": Scenario(
+        lambda: fanout(ff.Rows(), triggers=[ff.Bucket(uploads())]), Rows
+    ),
+    "rows, in a loop": Scenario(lambda: loop(ff.Rows(), triggers=[ff.Bucket(uploads())]), Rows),
+    "objects, in a fan-out": Scenario(lambda: fanout(ff.Objects(uploads())), Objects),
+}
+SABOTAGE = {
+    "reading the version that was announced": Sabotage(
+        lambda: patch("fanfold.lists.readers.s3._notice", dict), "rows, in a fan-out"
+    )
+}
