@@ -1,12 +1,15 @@
-"""What the command and the test stacks can both do to a stack: send, read failures and redrive."""
+"""What the command and the test stacks can both do to a stack."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from fanfold.contract.manifest import Manifest
 from fanfold.contract.message import Message, check_id
+from fanfold.runs.access import Run, RunAccess
 from fanfold.transport.envelopes import from_sender
 from fanfold.transport.sender import Sender
+from fanfold.waiting.tokens import Tokens
+from fanfold_tools.operations.callbacks import answers_of
 from fanfold_tools.operations.dead_letter import DeadLetter
 from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection
 from fanfold_tools.operations.errors import OperationError
@@ -85,6 +88,28 @@ class Operations(LiveStack):
         taken = queues.take(lambda letter: letter.send_again(self.sender))
         taken.check("sent again")
         return taken.count
+
+    def resume(
+        self, name: str, token: str, result: Any = None, *, error: str | None = None
+    ) -> bool:
+        """Answer the message that waits under `token` in a `Callback`, as `fanfold.resume` does."""
+        manifest = self.manifest(name)
+        if (answers := answers_of(manifest)) is None:
+            raise OperationError(f"{name} is a {manifest.kind}; only a Callback can be resumed.")
+        return Tokens(self.cloud, answers).resume(token, result, error)
+
+    def get_run(self, name: str, chain: str) -> Run:
+        """A run of the `Runs` of that name, as `fanfold.get_run` gives it."""
+        return self._runs(name).get(chain)
+
+    def cancel(self, name: str, chain: str) -> bool:
+        """Stop a run of the `Runs` of that name, as `fanfold.cancel` does."""
+        return self._runs(name).cancel(chain)
+
+    def _runs(self, name: str) -> RunAccess:
+        if not (entry := self.manifest(name).entry).runs:
+            raise OperationError(f"{name} is no ff.Runs, and leads to none.")
+        return RunAccess(self.cloud, entry)
 
 
 def _check_route(manifest: Manifest, steps: Sequence[str]) -> None:
