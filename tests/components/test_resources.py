@@ -43,22 +43,22 @@ def ours(run):
     ("component", "functions", "letters"),
     [
         ("pipeline", {"first", "second", RELAY, INTAKE}, {"first", "second", INTAKE}),
-        ("spray", {"load", "worker"}, {"load", "worker"}),
+        ("spray", {"load", "worker", RELAY}, {"load", "worker"}),
         ("direct", {"load", "worker", RELAY}, {"load", "worker"}),
         ("parallel", {"fanfold-split", "left", "right", RELAY}, {"fanfold-split", "left", "right"}),
         (
             "loop",
-            {"load", "worker", "finish", "on-error"},
+            {"load", "worker", "finish", "on-error", RELAY},
             {"load", "worker", "finish", "on-error"},
         ),
-        ("join", {"join", "handler"}, {"join", "handler", "unmatched"}),
+        ("join", {"join", "handler", RELAY}, {"join", "handler", "unmatched"}),
         (
             "when",
-            {"join", "handler", "condition", INTAKE},
+            {"join", "handler", "condition", INTAKE, RELAY},
             {"join", "handler", "unmatched", INTAKE},
         ),
         ("worker", {"worker", INTAKE}, {"worker", INTAKE}),
-        ("router", {"ours", INTAKE}, {"ours", "theirs", INTAKE}),
+        ("router", {"ours", INTAKE, RELAY}, {"ours", "theirs", INTAKE}),
     ],
 )
 def test_each_function_has_its_own_role_and_logs_and_each_dlq_an_alarm(
@@ -82,13 +82,16 @@ def test_each_function_has_its_own_role_and_logs_and_each_dlq_an_alarm(
 @pytest.mark.parametrize(
     ("role", "actions"),
     [
-        ("pipeline--first", f"{INVOKE} {SEND} dynamodb:PutItem"),
+        ("pipeline--first", f"{INVOKE} {SEND} {RECEIVE} dynamodb:PutItem"),
         ("pipeline--fanfold-intake", f"{INVOKE} {SEND} {RECEIVE} sqs:GetQueueUrl"),
         ("pipeline--fanfold-relay", f"{INVOKE} {SEND} {RECEIVE}"),
-        ("spray--load", f"{INVOKE} {SEND} sns:Publish"),
+        ("spray--load", f"{INVOKE} {SEND} {RECEIVE} sns:Publish sns:ListSubscriptionsByTopic"),
         ("spray--worker", f"{INVOKE} {SEND} {RECEIVE}"),
-        ("parallel--left", f"{SEND} dynamodb:PutItem"),
-        ("loop--load", f"{INVOKE} {SEND} dynamodb:PutItem dynamodb:Query states:StartExecution"),
+        ("parallel--left", f"{SEND} {RECEIVE} dynamodb:PutItem"),
+        (
+            "loop--load",
+            f"{INVOKE} {SEND} {RECEIVE} dynamodb:PutItem dynamodb:Query states:StartExecution",
+        ),
         ("loop--worker", f"{INVOKE} dynamodb:PutItem dynamodb:Query"),
         ("when--condition", ""),
         ("when--handler", SEND),
@@ -197,7 +200,7 @@ def test_a_ref_resolves_only_when_the_whole_component_exists():
 def test_a_function_that_a_chain_can_revisit_allows_recursion():
     allowing = {r.name for r in made(plain(), "lambda:FunctionRecursionConfig")}
     assert allowing >= {"pipeline--first", "direct--worker", "loop--load", "when--join"}
-    assert "fifo--worker" not in allowing
+    assert "worker--fanfold-intake" not in allowing
 
 
 def test_each_reducer_has_a_schedule_group_of_its_own():
@@ -265,13 +268,14 @@ def test_a_zip_over_the_limit_goes_through_s3_once(monkeypatch):
     monkeypatch.setattr(bundle, "MAX_DIRECT_UPLOAD", 1000)
     run = mock_program(lambda: ff.ComposablePipeline("p", {"a": SAME, "b": SAME}))
 
-    [zipped] = [r for r in made(run, "s3:BucketObjectv2") if "source" in r.inputs]
+    # The steps share one zip, and the relay has one with no handler in it.
+    zips = {r.inputs["key"]: r for r in made(run, "s3:BucketObjectv2") if "source" in r.inputs}
+    assert len(zips) == 2
     [expiry] = one(run, "s3:BucketLifecycleConfiguration", "p--expiry").inputs["rules"]
-    assert not zipped.inputs["key"].startswith(expiry["filter"]["prefix"])
+    assert not any(key.startswith(expiry["filter"]["prefix"]) for key in zips)
     for function in made(run, "lambda:Function"):
         assert "code" not in function.inputs
-        assert function.inputs["s3Key"] == zipped.inputs["key"]
-        assert zipped.urn in function.dependencies
+        assert zips[function.inputs["s3Key"]].urn in function.dependencies
 
 
 def test_a_reducer_reads_its_stream_from_the_start_and_in_batches():

@@ -112,7 +112,7 @@ def test_all_seven_construct_in_one_stack_and_pass_the_deploy_check(construct):
     assert wiring(function("join--join"))["options"]["tolerate"] == 2
     assert "s3:DeleteObject" in allowed(one(run, "iam:RolePolicy", "join--handler"))
     assert wiring(function("pipeline--a"))["options"]["steps"] == ["z", "a"]
-    assert function("pipeline--a").inputs["timeout"] == 120
+    assert wiring(function("pipeline--a"))["timeout"] == 120
     assert function("pipeline--z").inputs["memorySize"] == 1024
     [target] = wiring(function("spray--worker"))["to"]
     assert target["arn"] == function("pipeline--z").outputs["arn"]
