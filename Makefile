@@ -7,10 +7,12 @@ ON_OLDEST := tests/components/test_program.py tests/sharing/test_plugin_process.
 	tests/components/test_resources.py::test_the_dashboard_shows_every_function_and_queue \
 	tests/deploy_check/test_deploy_check.py::test_every_component_passes
 
-.PHONY: demo test test-oldest lint faults bench smoke
+.PHONY: demo install test test-oldest lint faults bench smoke
 
 demo: $(READY)
 	@$(BIN)/python stacks/digest/demo.py $(if $(FEEDS),--feeds "$$FEEDS") $(if $(OUT),--out "$$OUT")
+
+install: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
@@ -23,6 +25,7 @@ test-oldest: $(READY)
 lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/mypy stacks/digest/app stacks/digest/*.py
 	for example in $(filter-out stacks/digest,$(wildcard stacks/*)); do $(BIN)/mypy $$example || exit; done

@@ -307,3 +307,19 @@ def test_a_size_may_be_written_as_people_type_it(given, megabytes):
 def test_a_size_that_lambda_does_not_offer_is_refused(given, said):
     with pytest.raises(ValueError, match=f"memory is .*{said}"):
         ff.Handler(SAME, memory=given)
+
+
+def test_an_override_may_be_nested_as_pulumi_config_set_writes_it(up):
+    run = up("""
+fanfold:overrides:
+  enrich: {memory: 512, tags: {team: news}, tag: {memory: 1024}}
+  enrich.tag: {ephemeral_storage: 1GB}
+""")
+    tag, save = (function(run, f"enrich--{step}").inputs for step in ("tag", "save"))
+    assert (tag["memorySize"], tag["ephemeralStorage"]["size"]) == (1024, 1024)
+    assert (save["memorySize"], save["tags"]["team"]) == (512, "news")
+
+    with pytest.raises(ValueError, match=r"Did you mean 'enrich\.tag'"):
+        up("fanfold:overrides: {enrich: {tga: {memory: 512}}}")
+    with pytest.raises(ValueError, match=r"memory of enrich\.tag is given twice"):
+        up("fanfold:overrides: {enrich: {tag: {memory: 512}}, enrich.tag: {memory: 256}}")

@@ -1,11 +1,15 @@
 """The keys under `fanfold:` in a stack's config."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from pulumi_fanfold.config.settings import SettingsInConfig
 from pulumi_fanfold.config.validation import Model, Whole
+
+
+_MAP_SETTINGS = ("tags", "vpc")
 
 
 class Subscription(Model):
@@ -40,3 +44,25 @@ class StackConfig(Model):
     alarms: Alarms = Field(default_factory=Alarms)
     dashboard: bool = False
     advanced: Advanced = Field(default_factory=lambda: Advanced.model_validate({}))
+
+    @field_validator("overrides", mode="before")
+    @classmethod
+    def _unnested(cls, given: Any) -> Any:
+        """`pulumi config set --path` writes "enrich.tagger" as {"enrich": {"tagger": …}}."""
+        if not (isinstance(given, Mapping) and all(isinstance(v, Mapping) for v in given.values())):
+            return given
+        flat: dict[str, dict[str, Any]] = {}
+        for outer, nested in given.items():
+            for name, settings in _by_dotted_name(outer, nested):
+                for twice in flat.get(name, {}).keys() & settings.keys():
+                    raise ValueError(f"{twice} of {name} is given twice, dotted and nested")
+                flat[name] = flat.get(name, {}) | settings
+        return flat
+
+
+def _by_dotted_name(name: str, given: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    inner = {k: v for k, v in given.items() if isinstance(v, Mapping) and k not in _MAP_SETTINGS}
+    if len(given) > len(inner) or not given:
+        yield name, {key: value for key, value in given.items() if key not in inner}
+    for key, nested in inner.items():
+        yield from _by_dotted_name(f"{name}.{key}", nested)
