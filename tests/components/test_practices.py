@@ -144,7 +144,11 @@ def test_both_a_failed_delivery_and_a_failed_handler_are_caught():
     configured = {r.name for r in made(run, "lambda:FunctionEventInvokeConfig")}
     asynchronous = ("step", "split", "loop_control")
     assert configured == {
-        f.name for f in made(run, "lambda:Function") if wiring(f)["entry"] in asynchronous
+        f.name
+        for f in made(run, "lambda:Function")
+        if wiring(f)["entry"] in asynchronous
+        # A redrive invokes a loop's on_error asynchronously.
+        or f.name.startswith("loop--on-error")
     }
 
 

@@ -71,7 +71,7 @@ def test_the_built_in_settings(up):
     run = up()
     step = function(run, "enrich--tag").inputs
 
-    assert (step["timeout"], step["memorySize"]) == (30, 256)
+    assert (wiring(function(run, "enrich--tag"))["timeout"], step["memorySize"]) == (30, 256)
     assert (step["runtime"], step["architectures"]) == ("python3.13", ["arm64"])
     assert one(run, "cloudwatch:LogGroup", "enrich--tag").inputs["retentionInDays"] == 30
     assert wiring(function(run, "enrich--tag"))["retries"] == 2
@@ -83,7 +83,7 @@ def test_every_setting_takes_effect(up):
     run = up(EVERY_SETTING)
     expected = {
         "reservedConcurrentExecutions": 7,
-        "timeout": 60,
+        "timeout": 60 + 30,  # with time for the import and for handing on
         "memorySize": 1024,
         "runtime": "python3.12",
         "architectures": ["x86_64"],
@@ -96,9 +96,11 @@ def test_every_setting_takes_effect(up):
     mapping = one(run, "lambda:EventSourceMapping", "articles--worker--queue").inputs
 
     assert {key: function(run, "enrich--tag").inputs[key] for key in expected} == expected
-    assert (invoking["maximumRetryAttempts"], invoking["maximumEventAgeInSeconds"]) == (1, 7200)
+    assert (invoking["maximumRetryAttempts"], invoking["maximumEventAgeInSeconds"]) == (0, 7200)
+    step = wiring(function(run, "enrich--tag"))
+    assert (step["retries"], step["backoff"], step["never_retry"]) == (1, 10, ["Declined"])
     assert (mapping["batchSize"], mapping["maximumBatchingWindowInSeconds"]) == (4, 5)
-    assert wiring(function(run, "articles--worker"))["options"]["max_age"] == 7200
+    assert wiring(function(run, "articles--worker"))["max_age"] == 7200
     assert one(run, "cloudwatch:LogGroup", "enrich--tag").inputs["retentionInDays"] == 7
     assert one(run, "iam:Role", "enrich--tag").inputs["permissionsBoundary"] == BOUNDARY
     assert made(run, "scheduler:Schedule")[0].inputs["state"] == "DISABLED"
@@ -137,6 +139,9 @@ fanfold:overrides:
         "b--own": 400,
         "c--own": 500,
         "c--named": 600,
+        "a--fanfold-relay": 256,
+        "b--fanfold-relay": 300,
+        "c--fanfold-relay": 500,
     }
     tags = {"a": "defaults", "b": "x", "c": "handler", "d": "override", "fanfold:component": "c"}
     assert function(run, "c--named").inputs["tags"] == tags

@@ -11,9 +11,9 @@ from botocore import xform_name
 from botocore.validate import ParamValidator
 
 from deploy_check.reading import made
-from fanfold_tools.local.deploy import Creation, DeployError
+from fanfold_tools.local.creation import Creation
 from fanfold_tools.local.recipes import RECIPES
-from fanfold_tools.mock_engine.deployment import kind
+from fanfold_tools.mock_engine.deployment import DeployError, kind
 
 
 def faults(run):

@@ -75,7 +75,9 @@ def _needs(run, resource):
             # A grant to a sender is added afterwards.
             return [logs, *own, *(r for r in downstream if "--send--" not in r.name)]
         case "lambda:EventSourceMapping":
-            return _receiver(run, inputs["functionName"])
+            # A mapping invokes synchronously, so it needs no failure destination.
+            needed = _receiver(run, inputs["functionName"])
+            return [each for each in needed if kind(each) != "lambda:FunctionEventInvokeConfig"]
         case "sns:TopicSubscription":
             dlq = json.loads(inputs.get("redrivePolicy", "{}")).get("deadLetterTargetArn")
             return _receiver(run, inputs["endpoint"]) + (_receiver(run, dlq) if dlq else [])

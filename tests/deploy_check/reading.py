@@ -14,8 +14,8 @@ from fanfold_tools.mock_engine.naming import NAMING
 def made(run, *kinds):
     """The AWS resources that the run creates: all, or those of kinds such as "sqs:Queue"."""
     typed = [r for r in run.resources if _is_of(r.type, kinds) and not r.read]
-    # A stand-in that is no part of a component is the program's own affair.
-    return [r for r in typed if not r.is_stand_in or r.is_fanfolds]
+    # A stand-in that is none of fanfold's is the program's own affair.
+    return [r for r in typed if not r.is_stand_in or r.is_fanfolds or r.name.startswith("fanfold-")]
 
 
 @functools.cache

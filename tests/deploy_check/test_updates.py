@@ -62,12 +62,17 @@ def unchanged():
 def test_a_setting_can_be_given_and_taken_away(setting, unchanged):
     changed = deployed(flow, **{setting: SETTINGS[setting]})
     assert updates.faults(unchanged, changed) == []
-    assert updates.faults(changed, unchanged) == []
+    # The manual says to let an asynchronous function's backlog empty before its rate goes.
+    backlogs = ("join--handler", "steps--a") if setting == "rate" else ()
+    assert updates.faults(changed, unchanged) == [
+        f"{function}--queue: what waits in the queue is no longer read" for function in backlogs
+    ]
 
 
-def pipeline(steps="ac", env=None, to=False):
+def pipeline(steps="ac", env=None, to=False, on_error=None):
     handlers = dict.fromkeys(steps, ff.Handler(SAME, env=env))
-    ff.ComposablePipeline("p", handlers, to=ff.BufferedWorker("next", SAME) if to else None)
+    target = ff.BufferedWorker("next", SAME) if to else None
+    ff.ComposablePipeline("p", handlers, to=target, on_error=on_error)
 
 
 def parallel(branches="a"):
@@ -95,6 +100,7 @@ EDITS = {
     "a last step": (pipeline, {}, {"steps": "acd"}),
     "a first step": (pipeline, {}, {"steps": "zac"}),
     "env": (pipeline, {}, {"env": {"MODE": "new"}}),
+    "on_error": (pipeline, {}, {"on_error": SAME}),
     "a target": (pipeline, {}, {"to": True}),
     "a branch": (parallel, {}, {"branches": "ab"}),
     "a route": (router, {}, {"routes": "ab"}),

@@ -65,8 +65,12 @@ def _deletions(before, after, asynchronous):
         if urn in after and physical_name(after[urn]) == name:
             continue
         # Lambda queues events inside an asynchronous function.
-        if kind(resource) in _HOLD_DATA or name in asynchronous:
+        holds_messages = kind(resource) in _HOLD_DATA or name in asynchronous
+        # The table of a rate holds only turns.
+        if holds_messages and not resource.name.endswith("--fanfold-turns"):
             yield f"{resource.name}: it is deleted with what it holds"
+        if kind(resource) == "lambda:EventSourceMapping" and resource.name.endswith("--queue"):
+            yield f"{resource.name}: what waits in the queue is no longer read"
         # SNS answers a second request for the same topic and endpoint with the first subscription.
         if kind(resource) == "sns:TopicSubscription" and pair(resource) in subscribed:
             yield f"{resource.name}: deleting it also deletes its successor"

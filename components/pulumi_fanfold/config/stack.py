@@ -8,7 +8,6 @@ from pydantic import Field, field_validator, model_validator
 from pulumi_fanfold.config.settings import SettingsInConfig
 from pulumi_fanfold.config.validation import Model, Whole
 
-
 _MAP_SETTINGS = ("tags", "vpc")
 
 
