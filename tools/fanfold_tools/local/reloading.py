@@ -2,7 +2,6 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Callable
 from pathlib import Path
 
 from fanfold_tools.local.stack import LocalStack
@@ -79,11 +78,6 @@ def handler_folders(stack: LocalStack) -> list[HandlerFolder]:
         if _source_of(function):
             by_zip[function.inputs["sourceCodeHash"]].append(function)
     return [HandlerFolder(stack, functions) for functions in by_zip.values()]
-
-
-def deploy_watched(deploy: Callable[[], LocalStack]) -> tuple[LocalStack, list[HandlerFolder]]:
-    stack = deploy()
-    return stack, handler_folders(stack)
 
 
 def _files(path: Path) -> list[Path]:

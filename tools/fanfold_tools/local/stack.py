@@ -40,7 +40,7 @@ class LocalStack(Stack):
         self.region = region = deployment.config.get("aws:region", DEFAULT_REGION)
         self._account = account
         self._emulator = account.emulator
-        self.run = self.deployment = deployment
+        self.deployment = deployment
         super().__init__(
             partial(self._emulator.client, region=region), deployment.project, deployment.stack
         )

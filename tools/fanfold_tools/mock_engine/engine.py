@@ -4,13 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fanfold_tools.mock_engine import lookups, pulumi_internals
-from fanfold_tools.mock_engine.deployment import DEFAULT_REGION, DeployError, Deployment, Resource
+from fanfold_tools.mock_engine.deployment import DeployError, Deployment, Resource
 from fanfold_tools.mock_engine.project import Program, load_project
 from fanfold_tools.mock_engine.stand_ins import CONFIG_KEY, StandIns
-
-__all__ = ["DEFAULT_REGION", "DeployError", "Resource", "Run", "run_program"]
-
-Run = Deployment
 
 STACK_REFERENCE = "pulumi:pulumi:StackReference"
 

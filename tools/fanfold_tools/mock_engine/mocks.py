@@ -3,24 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fanfold_tools.mock_engine import ACCOUNT
-from fanfold_tools.mock_engine.deployment import Deployment, kind
-from fanfold_tools.mock_engine.engine import STACK_REFERENCE, run_program
-from fanfold_tools.mock_engine.lookups import answer
-from fanfold_tools.mock_engine.naming import NAMING, invent, partition
+from fanfold_tools.mock_engine.deployment import Deployment
+from fanfold_tools.mock_engine.engine import run_program
+from fanfold_tools.mock_engine.naming import invent
 from fanfold_tools.mock_engine.project import Program
-
-__all__ = [
-    "ACCOUNT",
-    "NAMING",
-    "STACK_REFERENCE",
-    "answer",
-    "invent",
-    "kind",
-    "mock_beside",
-    "mock_program",
-    "partition",
-]
 
 
 def mock_program(

@@ -28,8 +28,8 @@ NEEDED = {
     "pulumi._types": "_py_properties",
     "pulumi.runtime.mocks": "MockEngine MockMonitor.ResourceRegistration MockMonitor.make_urn",
     "pulumi.runtime.proto.engine_pb2": "ERROR INFO WARNING",
-    "pulumi.runtime.proto.resource_pb2": """ReadResourceResponse RegisterResourceResponse
-        ResourceInvokeResponse""",
+    "pulumi.runtime.proto.provider_pb2": "InvokeResponse",
+    "pulumi.runtime.proto.resource_pb2": "ReadResourceResponse RegisterResourceResponse",
     "pulumi.runtime.rpc": """deserialize_properties is_rpc_secret serialize_properties
         unwrap_rpc_secret wrap_rpc_secret""",
     "pulumi.runtime.settings": "SETTINGS.outputs SETTINGS.rpc_manager.rpcs reset_options",
@@ -55,7 +55,7 @@ check_installed_pulumi()
 from pulumi import _types  # noqa: E402
 from pulumi.runtime import rpc, set_all_config, settings  # noqa: E402
 from pulumi.runtime.mocks import MockEngine, MockMonitor  # noqa: E402
-from pulumi.runtime.proto import engine_pb2, resource_pb2  # noqa: E402
+from pulumi.runtime.proto import engine_pb2, provider_pb2, resource_pb2  # noqa: E402
 from pulumi.runtime.stack import run_in_stack  # noqa: E402
 
 STACK = "pulumi:pulumi:Stack"
@@ -205,7 +205,9 @@ class _Monitor(MockMonitor):
         args = _plain(rpc.deserialize_properties(request.args))
         result = self.call(request.tok, args, self._region(args, request.provider))
         answer: dict[str, Any] = {"return": _serialized(result)}
-        return resource_pb2.ResourceInvokeResponse(**answer)
+        # Newer SDKs have a type of their own for this reply.
+        reply = getattr(resource_pb2, "ResourceInvokeResponse", provider_pb2.InvokeResponse)
+        return reply(**answer)
 
     def RegisterStackTransform(self, request: Any) -> Any:
         raise NotImplementedError("Transforms need the Pulumi CLI. Transformations run here.")
