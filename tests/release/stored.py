@@ -17,7 +17,8 @@ HOLD_DATA = {
     "aws:sns/topic:Topic",
     "aws:sqs/queue:Queue",
 }
-_YEAR = 365 * 86_400
+# A loop's rows expire after 400 days, which is the furthest time in the recording.
+_FURTHEST = 500 * 86_400
 
 
 def save(endpoint, **parts):
@@ -36,7 +37,7 @@ def load(endpoint, age):
 
     def move_number(match):
         seconds = int(match[2])
-        is_a_time = abs(seconds - recorded) < _YEAR
+        is_a_time = abs(seconds - recorded) < _FURTHEST
         return f"{match[1]}{seconds + shift}{match[3]}" if is_a_time else match[0]
 
     def move_date(match):
