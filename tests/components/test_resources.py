@@ -203,11 +203,11 @@ def test_a_function_that_a_chain_can_revisit_allows_recursion():
     assert "worker--fanfold-intake" not in allowing
 
 
-def test_each_reducer_has_a_schedule_group_of_its_own():
+def test_each_component_with_timers_has_a_schedule_group_of_its_own():
     groups = {group.outputs["name"] for group in made(plain(), "scheduler:ScheduleGroup")}
     used = [wiring(f)["options"].get("schedule_group") for f in made(plain(), "lambda:Function")]
     assert sorted(filter(None, used)) == sorted(groups)
-    assert len(groups) == 3
+    assert len(groups) == 5
 
 
 def test_pulumis_options_reach_every_child_and_each_provider_has_one_alarm_topic():

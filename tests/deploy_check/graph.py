@@ -13,6 +13,7 @@ from fanfold_tools.mock_engine.naming import partition
 _CHANGES_TO_A_FUNCTION = (
     "lambda:FunctionRecursionConfig",
     "lambda:FunctionEventInvokeConfig",
+    "lambda:FunctionUrl",
     "lambda:Permission",
 )
 

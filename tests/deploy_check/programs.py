@@ -56,6 +56,11 @@ def everything(*, region="us-east-1", opts=None, named=str, private=str):
     insert = ff.Batch(SAME, batch_size=500, batch_window="1m", rate="10/s")
     make(ff.BufferedWorker, "bulk", insert, on_error=SAME, never_retry=["Declined"], backoff="1m")
     make(ff.ComposablePipeline, "paced", {named("only"): SAME}, rate="1/m", on_error=SAME)
+    jobs = make(ff.Runs, "jobs")
+    later = make(ff.Delay, "later", "3d", to=jobs, triggers=[ff.Http(auth=SAME), ff.Topic(topic)])
+    signed = [ff.Http(), ff.Schedule("rate(1 day)")]
+    ask = make(ff.Callback, "ask", SAME, to=later, on_error=SAME, triggers=signed)
+    make(ff.BufferedWorker, "answers", ff.Handler(SAME, grants=[ff.write(ask), ff.read(jobs)]))
     make(ff.Reducer, "when", ff.When(SAME), group_by="key", triggered=True)
     make(ff.Reducer, "window", ff.Window("1h"), triggers=[ff.Topic(spray.topic)])
     fifo = make(

@@ -94,6 +94,42 @@ def _invoke_config(run, inputs, _):
         yield "Lambda cannot write to its destination"
 
 
+def _permissions_for_everyone(run, function):
+    given = [each.inputs for each in made(run, "lambda:Permission")]
+    return [each for each in given if each["function"] == function and each["principal"] == "*"]
+
+
+def _url(run, inputs, _):
+    is_open = inputs["authorizationType"] == "NONE"
+    actions = {each["action"] for each in _permissions_for_everyone(run, inputs["functionName"])}
+    if is_open and actions != {"lambda:InvokeFunctionUrl", "lambda:InvokeFunction"}:
+        yield "an open URL needs both actions allowed to everyone"
+    if actions and not is_open:
+        yield "it takes signed requests, yet its function is open to everyone"
+
+
+def _permission(run, inputs, _):
+    if inputs["principal"] != "*":
+        if "sourceArn" not in inputs:
+            yield "it admits the service for every account"
+    elif not having(run, "lambda:FunctionUrl", "functionName", inputs["function"]):
+        yield "it admits everyone to a function that has no URL"
+    elif not (inputs.get("functionUrlAuthType") == "NONE" or inputs.get("invokedViaFunctionUrl")):
+        yield "it admits everyone, and not only through the URL"
+
+
+def _role_policy(run, inputs, policy):
+    def conditions(action):
+        granting = [each for each in statements(policy) if action in listed(each["Action"])]
+        return {arn: each.get("Condition") for each in granting for arn in each["Resource"]}
+
+    for arn, condition in conditions("lambda:InvokeFunctionUrl").items():
+        signed = {"StringEquals": {"lambda:FunctionUrlAuthType": "AWS_IAM"}}
+        by_url = {"Bool": {"lambda:InvokedViaFunctionUrl": "true"}}
+        if (condition, conditions("lambda:InvokeFunction").get(arn)) != (signed, by_url):
+            yield "calling a URL needs both actions, each held to the URL by its condition"
+
+
 def _mapping(run, inputs, _):
     function = having(run, "lambda:Function", "arn", inputs["functionName"]).inputs
     source = inputs["eventSourceArn"]
@@ -204,9 +240,12 @@ _RULES = {
     "cloudwatch:EventTarget": _target,
     "dynamodb:Table": _table,
     "iam:Role": _role,
+    "iam:RolePolicy": _role_policy,
     "lambda:EventSourceMapping": _mapping,
     "lambda:Function": _function,
     "lambda:FunctionEventInvokeConfig": _invoke_config,
+    "lambda:FunctionUrl": _url,
+    "lambda:Permission": _permission,
     "s3:Bucket": _bucket,
     "s3:BucketObjectv2": _object,
     "scheduler:Schedule": _schedule,

@@ -35,7 +35,7 @@ def test_each_example_passes_and_previews_whole(example, stack, references):
 
 def test_every_component_passes():
     kinds = {r.type for r in plain().resources if r.type.startswith("fanfold:")}
-    assert len(kinds) == 7
+    assert len(kinds) == 10
     assert deploy_check.faults(plain()) == []
 
 

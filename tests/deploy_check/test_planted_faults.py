@@ -12,6 +12,7 @@ FUNCTION = "lambda:Function", "loop--worker"
 POLICY = "iam:RolePolicy", "loop--worker"
 MACHINE = "sfn:StateMachine", "loop--machine"
 QUEUE = "sqs:Queue", "worker--worker--queue"
+OPEN = "lambda:Permission", "later--fanfold-http"
 INVOKE_CONFIG = "lambda:FunctionEventInvokeConfig", "loop--load"
 
 
@@ -99,6 +100,30 @@ PLANTED = [
         ("sqs:QueuePolicy", "worker--worker--dlq"),
         replacing("policy", "sns.amazonaws.com", "s3.amazonaws.com"),
         "does not admit it",
+    ),
+    (
+        "service rules",
+        OPEN,
+        setting(invokedViaFunctionUrl=False, functionUrlAuthType=None),
+        "not only through the URL",
+    ),
+    (
+        "service rules",
+        ("lambda:FunctionUrl", "later--"),
+        setting(authorizationType="AWS_IAM"),
+        "open to everyone",
+    ),
+    (
+        "service rules",
+        ("lambda:FunctionUrl", "ask--"),
+        setting(authorizationType="NONE"),
+        "needs both actions",
+    ),
+    (
+        "service rules",
+        ("iam:RolePolicy", "answers--worker"),
+        replacing("policy", '"true"', '"false"'),
+        "held to the URL",
     ),
     ("graph", FUNCTION, waiting_for_the_machine, "a cycle"),
     ("graph", FUNCTION, taking_the_name_of_load, "two of"),

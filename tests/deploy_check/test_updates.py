@@ -95,7 +95,16 @@ def triggered(name=None, region="eu", suffix=".csv", rate="rate(1 day)", more=Fa
     ff.BufferedWorker("w", SAME, fifo, triggers=triggers)
 
 
+def waiting(duration="1h", keep="30d", auth="iam", **settings):
+    later = ff.Delay("later", duration, to=ff.Runs("jobs", keep, **settings), **settings)
+    ff.Callback("ask", SAME, duration, to=later, triggers=[ff.Http(auth)], **settings)
+
+
 EDITS = {
+    "longer waits": (waiting, {}, {"duration": "30d", "keep": "90d"}),
+    "the settings of what waits": (waiting, {}, {"concurrency": 3, "retries": 9, "rate": "1/s"}),
+    "a URL opens": (waiting, {}, {"auth": SAME}),
+    "a URL closes": (waiting, {"auth": SAME}, {}),
     "a step in the middle": (pipeline, {}, {"steps": "abc"}),
     "a last step": (pipeline, {}, {"steps": "acd"}),
     "a first step": (pipeline, {}, {"steps": "zac"}),

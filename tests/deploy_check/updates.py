@@ -19,6 +19,9 @@ _HARMLESS = (
     "EventBridge cannot write to its DLQ",
     # A function that is leaving a VPC keeps its network until it has left.
     "its role cannot enter the VPC",
+    # While a URL opens or closes, a caller may be refused, and is told so.
+    "an open URL needs both actions allowed to everyone",
+    "it takes signed requests, yet its function is open to everyone",
 )
 
 

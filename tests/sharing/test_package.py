@@ -19,6 +19,7 @@ import deploy_check
 import pulumi_fanfold as ff
 from deploy_check.reading import allowed, as_text, made, one, wiring, within
 from fanfold_tools.mock_engine.mocks import mock_program
+from pulumi_fanfold.components.base import Component
 from pulumi_fanfold.config.settings import RULES
 from pulumi_fanfold.program import Program
 from support import work
@@ -61,18 +62,20 @@ def test_the_plugin_declares_its_runtime_and_what_the_components_import():
 def test_the_schema_offers_every_argument_of_every_component(provider):
     schema = json.loads(provider.schema)
     assert (schema["name"], schema["version"]) == ("fanfold", PROJECT["version"])
-    assert len(schema["resources"]) == 7
+    assert len(schema["resources"]) == len(Component.__subclasses__()) - 1  # less the plugin's base
     for token, resource in schema["resources"].items():
         parameters = inspect.signature(getattr(ff, token.removeprefix("fanfold:index:"))).parameters
         expected = {*parameters, *RULES} - {"name", "opts", "settings"}
         assert {name.lower() for name in resource["inputProperties"]} == {
             name.replace("_", "") for name in expected
         }
-        assert {"ref", "functions", "deadLetterQueues", "sendPolicy"} <= {*resource["properties"]}
+        assert {"ref", "functions", "deadLetterQueues", "sendPolicy", "url"} <= {
+            *resource["properties"]
+        }
     assert all(each["properties"] for each in schema["types"].values())
 
 
-def test_all_seven_construct_in_one_stack_and_pass_the_deploy_check(construct):
+def test_the_components_construct_in_one_stack_and_pass_the_deploy_check(construct):
     def program():
         out, source = aws.sqs.Queue("out"), aws.sqs.Queue("source")
         site = aws.s3.Bucket("site", force_destroy=True)
@@ -127,6 +130,31 @@ def test_all_seven_construct_in_one_stack_and_pass_the_deploy_check(construct):
     assert [t.name for t in made(within(run, "loop"), "sns:Topic")] == ["loop--alarms"]
 
 
+def test_a_run_can_wait_be_started_over_http_and_be_read_by_its_ref(construct):
+    def program():
+        runs = construct("Runs", "jobs", keep="2d")
+        delay = construct("Delay", "later", duration="1h", to=[{"ref": runs["ref"]}])
+        hook = [{"http": "handler", "auth": SAME}]
+        ask = construct("Callback", "ask", start=SAME, to=[{"ref": delay["ref"]}], triggers=hook)
+        grants = [{"read": runs["ref"]}, {"write": ask["ref"]}]
+        construct("BufferedWorker", "other", worker={**SAME, "grants": grants})
+        pulumi.export("url", ask["url"])
+
+    def in_python():
+        runs = ff.Runs("jobs", keep="2d")
+        delay = ff.Delay("later", "1h", to=runs)
+        ask = ff.Callback("ask", work("same"), to=delay, triggers=[ff.Http(work("same"))])
+        ff.BufferedWorker("other", ff.Handler(work("same"), grants=[ff.read(runs), ff.write(ask)]))
+
+    run, expected = mock_program(program), mock_program(in_python)
+    assert run.exports["url"].startswith("https://")
+    assert {r.urn: wiring(r) for r in made(run, "lambda:Function")} == {
+        r.urn: wiring(r) for r in made(expected, "lambda:Function")
+    }
+    granted, wanted = (one(each, "iam:RolePolicy", "other--worker") for each in (run, expected))
+    assert allowed(granted) == allowed(wanted)
+
+
 def test_a_subscriber_can_read_the_items_of_a_fan_out_made_by_another_call(construct):
     async def program():
         topic = construct("SprayFanout", "spray")["topic"]
@@ -154,6 +182,8 @@ def test_the_order_in_which_a_map_arrives_changes_nothing(construct):
         ("Reducer", {"strategy": {"count": 2.0, "window": "1m"}}, "x: strategy needs exactly one"),
         ("SprayFanout", {"triggers": [{"prefix": "a/"}]}, "x: a trigger needs exactly one"),
         ("SprayFanout", {"triggers": [{"pattern": ANY, "prefix": "a/"}]}, "x: .*'prefix'"),
+        ("SprayFanout", {"triggers": [{"http": "handler"}]}, "x: http is 'handler'"),
+        ("SprayFanout", {"triggers": [{"http": "none", "auth": SAME}]}, "x: http is 'none'"),
         ("Parallel", {"branches": [{"name": "a", **SAME}] * 2}, "x: two steps or branches"),
         ("BufferedWorker", {"worker": SAME, "concurrency": 1.0}, "x.worker: concurrency is 1"),
     ],

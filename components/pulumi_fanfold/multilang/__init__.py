@@ -97,12 +97,38 @@ class EventRouter(_Hosted, ff.EventRouter):
         super().__init__(name, **keywords(name, args), opts=opts)
 
 
+class Delay(_Hosted, ff.Delay):
+    """Passes each message on after a duration."""
+
+    def __init__(self, name: str, args: arguments.DelayArgs, opts: ResourceOptions | None = None):
+        super().__init__(name, **keywords(name, args), opts=opts)
+
+
+class Callback(_Hosted, ff.Callback):
+    """Starts an outside job for each message, and waits for its answer."""
+
+    def __init__(
+        self, name: str, args: arguments.CallbackArgs, opts: ResourceOptions | None = None
+    ):
+        super().__init__(name, **keywords(name, args), opts=opts)
+
+
+class Runs(_Hosted, ff.Runs):
+    """Keeps the state and the result of each run that leads to it."""
+
+    def __init__(self, name: str, args: arguments.RunsArgs, opts: ResourceOptions | None = None):
+        super().__init__(name, **keywords(name, args), opts=opts)
+
+
 COMPONENTS: list[type[pulumi.ComponentResource]] = [
     BufferedWorker,
+    Callback,
     ComposablePipeline,
+    Delay,
     EventRouter,
     LoopingStateMachine,
     Parallel,
     Reducer,
+    Runs,
     SprayFanout,
 ]

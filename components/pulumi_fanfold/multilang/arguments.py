@@ -40,9 +40,9 @@ class Grant(TypedDict, total=False):
     """Give one of: read, write, send, or actions with resources."""
 
     read: Input[Any]
-    """A bucket, table, queue, topic, bus, secret, SSM parameter or KMS key."""
+    """A bucket, table, queue, topic, bus, secret, SSM parameter or KMS key, or a ref."""
     write: Input[Any]
-    """A bucket, table, queue, topic, bus, secret, SSM parameter, KMS key or function."""
+    """A bucket, table, queue, topic, bus, secret, SSM parameter, KMS key or function, or a ref."""
     send: Input[str]
     """A component's ref, for `fanfold.send`."""
     actions: list[str]
@@ -101,7 +101,7 @@ class Target(TypedDict, total=False):
 
 
 class Trigger(TypedDict, total=False):
-    """What starts a component. Give one of schedule, topic, queue, bucket and pattern."""
+    """What starts a component. Give one of schedule, topic, queue, bucket, pattern and http."""
 
     name: str
     schedule: str
@@ -117,6 +117,10 @@ class Trigger(TypedDict, total=False):
     pattern: Any
     bus: Input[str]
     """The name or ARN of the bus that pattern listens on."""
+    http: str
+    """Who may POST to the component's url: "iam", "none", or "handler" together with auth."""
+    auth: Handler
+    """Admits a request by returning True."""
 
 
 class Strategy(TypedDict, total=False):
@@ -191,3 +195,16 @@ class EventRouterArgs(_Component, total=False):
     routes: Required[Mapping[str, Route]]
     bus: Input[str]
     senders: list[str]
+
+
+class DelayArgs(_Component):
+    duration: str
+
+
+class CallbackArgs(_WithCode, total=False):
+    start: Required[Handler]
+    deadline: str
+
+
+class RunsArgs(_Settings, total=False):
+    keep: str

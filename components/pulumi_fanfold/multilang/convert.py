@@ -11,7 +11,9 @@ from pulumi_fanfold import pulumi_internals
 from pulumi_fanfold.triggers.topic import mark_as_fanout
 
 Fields = dict[str, Any]
-_RESOURCE_FIELDS = {"bucket", "bus", "function", "queue", "read", "topic", "write"}
+# These may instead hold a name or a ref, which need not be known in a preview.
+_RESOURCE_OR_TEXT = {"bus", "read", "write"}
+_RESOURCE_FIELDS = {"bucket", "function", "queue", "topic", *_RESOURCE_OR_TEXT}
 # A topic reaches each component as a new object, so a fan-out's is known by its name.
 FANOUT_BUCKETS_BY_TOPIC: dict[str, aws.s3.Bucket] = {}
 
@@ -35,7 +37,7 @@ def _normal(value: Any) -> Any:
 def _converted(fields: Fields) -> Fields:
     converters: dict[str, Callable[[Any], Any]] = {
         "load": _load,
-        **dict.fromkeys(("worker", "finish", "on_error", "handler"), _handler),
+        **dict.fromkeys(("worker", "finish", "on_error", "handler", "start"), _handler),
         **dict.fromkeys(("steps", "branches"), _steps),
         "to": lambda targets: [_target(each) for each in targets] or None,
         "triggers": lambda triggers: [_trigger(each) for each in triggers],
@@ -58,7 +60,7 @@ def _with_resources(fields: Fields) -> Fields:
             is_known, value = pulumi_internals.wait_for(fields[key])
             if isinstance(value, pulumi.Resource):
                 opened[key] = value
-            elif not is_known and key != "bus":  # a bus may be given by a name that comes later
+            elif not is_known and key not in _RESOURCE_OR_TEXT:
                 raise ValueError(
                     f"{key} is an Output that is not known in a preview. Pass the resource "
                     "itself, and not the result of an apply."
@@ -102,12 +104,16 @@ def _steps(given: list[Fields]) -> dict[str, ff.Handler]:
 
 def _grant(fields: Fields) -> Any:
     makers: dict[str, Callable[..., Any]] = {
-        "read": ff.read,
-        "write": ff.write,
+        "read": lambda given: ff.read(_resource_or_remote(given)),
+        "write": lambda given: ff.write(_resource_or_remote(given)),
         "send": lambda ref: ff.write(ff.Remote(ref)),
         "actions": ff.allow,
     }
     return _one_of("a grant", fields, makers)
+
+
+def _resource_or_remote(given: Any) -> Any:
+    return ff.Remote(given) if isinstance(given, str | pulumi.Output) else given
 
 
 def _target(fields: Fields) -> Any:
@@ -121,6 +127,12 @@ def _topic(topic: aws.sns.Topic, **options: Any) -> ff.Topic:
     return ff.Topic(topic, **options)
 
 
+def _http(kind: str, auth: Fields | None = None) -> ff.Http:
+    if kind not in (("handler",) if auth else ("iam", "none")):
+        raise ValueError(f'http is {kind!r}. Give "iam", "none", or "handler" together with auth.')
+    return ff.Http(_handler(auth) if auth else kind)
+
+
 def _trigger(fields: Fields) -> Any:
     makers: dict[str, Callable[..., Any]] = {
         "schedule": ff.Schedule,
@@ -128,6 +140,7 @@ def _trigger(fields: Fields) -> Any:
         "queue": ff.Queue,
         "bucket": ff.Bucket,
         "pattern": ff.Events,
+        "http": _http,
     }
     return _one_of("a trigger", fields, makers)
 

@@ -68,7 +68,7 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def read(resource: pulumi.Resource) -> Grant:
+def read(resource: pulumi.Resource | Grantor) -> Grant:
     """Let a handler read a bucket, table, queue, secret, SSM parameter or component's data.
 
     It also lets it decrypt with a KMS key, subscribe to a topic, or describe a bus. The key that
@@ -78,7 +78,7 @@ def read(resource: pulumi.Resource) -> Grant:
         ff.Handler("app/rows.load", grants=[ff.read(uploads), ff.read(uploads_key)])
     """
     match resource:
-        case Grantor() if hasattr(resource, "_read_grant"):
+        case Grantor():
             return resource._read_grant
         case aws.s3.Bucket() | aws.s3.BucketV2():
             objects = allow(["s3:GetObject", "s3:GetObjectVersion"], concat(resource.arn, "/*"))

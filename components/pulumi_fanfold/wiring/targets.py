@@ -12,7 +12,7 @@ import pulumi_aws as aws
 from pulumi import Input, Output
 
 from fanfold.contract.names import child_name
-from fanfold.contract.storage import MEMBERS, PAYLOADS
+from fanfold.contract.storage import DATA, MEMBERS, PAYLOADS
 from fanfold.contract.wiring import read_ref
 from pulumi_fanfold.wiring import grants
 from pulumi_fanfold.wiring.downstream import (
@@ -137,6 +137,7 @@ class Remote(Receiver):
 
         self.ref = ref
         self._write_grant = Grant(part("grants"))
+        self._read_grant = Grant(when_known(_reading, parsed))
         downstream: Any = when_known(
             lambda fields: {"joins": fields["joins"], "runs": fields.get("runs")}, parsed
         )
@@ -150,6 +151,17 @@ class Remote(Receiver):
             policy=grants.policy(name, [self._write_grant]),
             opts=pulumi.ResourceOptions(parent=role),
         )
+
+
+def _reading(ref: Mapping[str, Any]) -> Any:
+    """What `ff.read` of the component itself allows. A ref does not carry it, to stay short."""
+    entry, runs, grant = ref["entry"], ref.get("runs"), Grant([])
+    if bucket := entry.get("bucket"):
+        data = f"arn:{entry['arn'].split(':')[1]}:s3:::{bucket}/{DATA}*"
+        grant += allow("s3:GetObject", data)
+        if runs and runs["results"] == data:
+            grant += allow("dynamodb:GetItem", runs["table"])
+    return grant.statements
 
 
 def _read_ref(ref: str) -> dict[str, Any]:
