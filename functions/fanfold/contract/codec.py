@@ -79,20 +79,34 @@ def _without_lost_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return whole
 
 
-_loads_checked = json.JSONDecoder(object_pairs_hook=_without_lost_keys).decode
+_loads_checked = json.JSONDecoder(object_pairs_hook=_without_lost_keys).raw_decode
 
 
 def as_payload(value: Any) -> Any:
     """A value from the user's code, as the next function will read it."""
+    return _read_back(dump_payload(value))
+
+
+def as_payload_text(value: Any) -> str:
+    """The same as JSON."""
+    text = dump_payload(value)
+    _read_back(text)
+    return text
+
+
+def _read_back(text: str) -> Any:
     try:
-        payload = _loads_checked(dump_payload(value))
+        payload, _ = _loads_checked(text)
     except RecursionError:
         raise _too_deep(MAX_DEPTH) from None
-    check_depth(payload, MAX_DEPTH)
+    check_depth(payload, text, MAX_DEPTH)
     return payload
 
 
-def check_depth(payload: Any, most: int) -> None:
+def check_depth(payload: Any, text: str, most: int) -> None:
+    """`text` is the payload as JSON. With few brackets in it, there is no need to look further."""
+    if text.count("[") + text.count("{") <= most:
+        return
     level = [payload]
     for _ in range(most + 1):
         nested = [each for each in level if type(each) in (dict, list)]

@@ -43,19 +43,23 @@ MAX_BACKOFF = 300
 ERROR_CHARACTERS = 1000
 # Fits SNS, and leaves a failure record room for the error and for escaping.
 HOP_BYTES = 240 * KB
-# Above this, an object in S3 costs less than the write units of a row.
+# Above this, for one result or for a batch's, an object in S3 costs less than a row's write units.
 ENTRY_BYTES = 8 * KB
 # Entries of that size stay under the 400 KB of a row, and the 100 writes of a transaction.
 ROW_ENTRIES = 40
 # Each page has a partition key of its own, because one key takes only 1,000 KB a second.
 PAGE_ITEMS = 1000
 INLINE_MEMBERS_BYTES = 200 * KB
-# Closing a long group goes on in another invocation after this many, which frees the stream.
+# The most pages that one invocation checks, freezes or copies.
 PAGES_AT_A_TIME = 50
 # How many chunks of a list are published at once. All at once, a long list would exceed SNS's
 # quota, take Lambda concurrency from its own workers, and mix so many pages that no two results
 # shared a row.
 PUBLISHERS = 4
+# Packs pass no topic and each makes its own row, so only Lambda's concurrency limits these.
+PACK_PUBLISHERS = 16
+# A chunk of a saved list holds one page at first, and in a long list up to this many.
+CHUNK_PAGES = 5
 # Items are packed only as far as leaves a list this many messages, to run in parallel.
 LEAST_PACKS = 50
 # What a function keeps back from its handler's time, to hand the results on.

@@ -13,6 +13,7 @@ class Sizes(NamedTuple):
     inline_members_bytes: int = limits.INLINE_MEMBERS_BYTES
     hop_bytes: int = limits.HOP_BYTES
     publishers: int = limits.PUBLISHERS
+    pack_publishers: int = limits.PACK_PUBLISHERS
     least_packs: int = limits.LEAST_PACKS
 
     def page_of(self, position: int) -> int:

@@ -51,7 +51,7 @@ class Report(NamedTuple):
 class Publish(NamedTuple):
     """Asks a fan-out to publish a range of its saved list's chunks."""
 
-    chunks: Sequence[int]  # start and stop
+    chunks: Sequence[int]  # start, stop and step, as for `range`; format 1 has no step
     pack_size: int = 1
 
 
@@ -96,6 +96,13 @@ class Tend(NamedTuple):
     do: Literal["check", "finish", "time out", "extend", "close", "abandon"]
 
 
+class Freeze(NamedTuple):
+    """Asks a reducer to freeze one section of a long group's pages, beside the other sections."""
+
+    closing: str  # the group
+    first_page: int
+
+
 class Drain(NamedTuple):
     """Asks a reducer to put the messages that wait under one key into their groups."""
 
@@ -135,6 +142,7 @@ Task = (
     | Pack
     | Cursor
     | Tend
+    | Freeze
     | Drain
     | Notice
     | Rescan

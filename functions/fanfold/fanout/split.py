@@ -68,17 +68,17 @@ class Spraying(_Splitting):
             self._publish(message, lists.read(objects, self.scope_of(message)), task)
             return
         saved = lists.SavedList(objects, message.payload)
-        chunks, pack_size = range(len(saved.starts)), self._pack_size(saved.total)
+        chunks, pack_size = len(saved.starts), self._pack_size(saved.total)
         if not saved.total:
             self.skip(message, Marker(EMPTY, len(message.scopes) + 1))
-        elif len(chunks) == 1:
+        elif chunks == 1:
             self._publish(message, saved, Publish([0, 1], pack_size))
         else:
-            share = -(-len(chunks) // self.runtime.cloud.sizes.publishers)
-            for first in chunks[::share]:
-                self._delegate(
-                    message, Publish([first, min(first + share, len(chunks))], pack_size)
-                )
+            sizes = self.runtime.cloud.sizes
+            publishers = sizes.pack_publishers if pack_size > 1 else sizes.publishers
+            # They take the chunks in turns, so that the list is worked through from its start.
+            for first in range(min(publishers, chunks)):
+                self._delegate(message, Publish([first, chunks, publishers], pack_size))
 
     def log_fields(self, finished: Message) -> dict[str, Any]:
         return {} if finished.task else {"items": finished.payload["total"]}
@@ -104,18 +104,20 @@ class Spraying(_Splitting):
 
     def _publish(self, message: Message, saved: lists.SavedList, task: Publish) -> None:
         """Publish the task's first chunk, and leave the others to the next invocation."""
-        runtime, (first, stop) = self.runtime, task.chunks
+        runtime, chunks = self.runtime, range(*task.chunks)
+        first, rest = chunks[0], chunks[1:]
         scope = Scope(self.scope_of(message), saved.starts[first], saved.total)
         payloads = saved.chunk(first)
-        if task.pack_size > 1:
-            target, sent = "packs", list(self._packs(message, scope, payloads, task.pack_size))
+        # A deploy may have lowered the size since the list was saved.
+        if (pack_size := min(task.pack_size, self.config.pack_size)) > 1:
+            target, sent = "packs", list(self._packs(message, scope, payloads, pack_size))
         else:
             target, sent = "topic", list(self._singles(message, scope, payloads))
         failures = runtime.sender.try_send([runtime.peers[target]], sent)
-        # It is noted, so that a retry of this chunk does not publish all the later ones again.
+        # The note keeps a retry of this chunk from publishing all the later ones again.
         note = f"{DATA}delegated/{scope.group}/{first}"
-        if first + 1 < stop and runtime.objects.get(note) is None:
-            self._delegate(message, task._replace(chunks=[first + 1, stop]))
+        if rest and runtime.objects.get(note) is None:
+            self._delegate(message, task._replace(chunks=[rest.start, rest.stop, rest.step]))
             runtime.objects.put(note, "")
         for error in failures.values():
             raise error
@@ -131,19 +133,21 @@ class Spraying(_Splitting):
         empty = Message(message.chain, message.id, scopes=message.scopes, hops=message.hops)
         longest = with_task(empty, Pack(first.group, first.total, first.total))
         room = self.runtime.cloud.sizes.hop_bytes - size(encode(longest, "[]"))
-        weights = [size(dumps(payload)) + 1 for payload in payloads]
-        start = 0
-        while start < len(payloads):
-            stop, weight = start + 1, weights[start]
-            while stop < min(start + most, len(payloads)) and weight + weights[stop] <= room:
-                stop, weight = stop + 1, weight + weights[stop]
-            position = first.position + start
-            if stop == start + 1:  # it may be so large that it goes through the bucket
-                yield message.item(first._replace(position=position), payloads[start])
+
+        def packed(start: int, items: list[Any]) -> Iterator[Message]:
+            if len(items) == 1:  # it may be so large that it goes through the bucket
+                yield message.item(first._replace(position=start), items[0])
+            elif size(dumps(items)) <= room:
+                yield with_task(
+                    empty._replace(payload=items), Pack(first.group, start, first.total)
+                )
             else:
-                pack = empty._replace(payload=payloads[start:stop])
-                yield with_task(pack, Pack(first.group, position, first.total))
-            start = stop
+                half = len(items) // 2
+                yield from packed(start, items[:half])
+                yield from packed(start + half, items[half:])
+
+        for offset in range(0, len(payloads), most):
+            yield from packed(first.position + offset, payloads[offset : offset + most])
 
     def _attributes(self, payload: Any) -> dict[str, Any]:
         """One odd item must not hold up the list, so what SNS would refuse is left out."""

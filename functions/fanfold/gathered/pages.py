@@ -1,32 +1,39 @@
 """A group's members, a page at a time: first as rows, then frozen in the bucket for good."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from fanfold.aws.bucket import Bucket
 from fanfold.aws.table import Row, Table
 from fanfold.contract.codec import check_depth, dump_payload, dumps, loads, size
-from fanfold.contract.limits import FORMAT, MAX_DEPTH
+from fanfold.contract.limits import FORMAT, MAX_DEPTH, NEWEST_FORMAT
 from fanfold.contract.message import DROPPED, FAILED
 from fanfold.contract.storage import PAGE_ROWS
 from fanfold.gathered.references import page_key
 
-VALUE, STORED = "v", "s"
+VALUE, STORED, BUNDLED = "v", "s", "b"
+_MEMBERS = (VALUE, STORED, BUNDLED)
 
 
 class Entry(NamedTuple):
-    """`content` is the payload, the [name, size] of a stored one, or a failure's error."""
+    """`content` is the payload, the [name, size] of a stored one, or a failure's error.
+
+    A batch's results may share one object, a bundle, and `content` is then its name. Only rows
+    refer to bundles: a frozen page holds what was in them.
+    """
 
     position: int
-    kind: str  # VALUE, STORED, DROPPED or FAILED
+    kind: str  # VALUE, STORED, BUNDLED, DROPPED or FAILED
     content: Any = None
 
     @property
     def is_member(self) -> bool:
-        return self.kind in (VALUE, STORED)
+        return self.kind in _MEMBERS
 
     def payload(self, objects: Bucket) -> Any:
-        return objects.fetch(self.content[0]) if self.kind == STORED else self.content
+        [entry] = unbundled([self], objects) if self.kind == BUNDLED else [self]
+        return objects.fetch(entry.content[0]) if entry.kind == STORED else entry.content
 
 
 class Tally(NamedTuple):
@@ -54,11 +61,21 @@ class Tally(NamedTuple):
             self.troubled if whole else [*self.troubled, self.pages],
         )
 
+    def then(self, section: "Tally") -> "Tally":
+        """This tally with that of the next pages, which was begun as `Tally(self.pages)`."""
+        return Tally(
+            section.pages,
+            self.members + section.members,
+            self.dropped + section.dropped,
+            self.bytes + section.bytes,
+            [*self.troubled, *section.troubled],
+        )
+
 
 def member(position: int, payload: Any, objects: Bucket) -> Entry:
-    # A member may itself be a reduced event, which is a few levels deeper than what it holds.
-    check_depth(payload, 2 * MAX_DEPTH)
     text = dump_payload(payload)
+    # A member may itself be a reduced event, which is a few levels deeper than what it holds.
+    check_depth(payload, text, 2 * MAX_DEPTH)
     if size(text) <= objects.cloud.sizes.entry_bytes:
         return Entry(position, VALUE, payload)
     return Entry(position, STORED, [objects.store(text), size(text)])
@@ -72,8 +89,41 @@ def row_key(table: Table, group: str, position: int, suffix: str = "") -> tuple[
     return partition(group, table.cloud.sizes.page_of(position)), f"{position:09}{suffix}"
 
 
+def bundle(members: Sequence[Entry], text: str, objects: Bucket) -> Row:
+    """Store `text`, the members as JSON. Return a row's fields, which list only their positions."""
+    spans: list[list[int]] = []
+    for position in sorted(entry.position for entry in members):
+        if spans and position <= spans[-1][1]:
+            spans[-1][1] = position + 1
+        else:
+            spans.append([position, position + 1])
+    return {"v": NEWEST_FORMAT, "bundle": objects.store(text), "spans": dumps(spans)}
+
+
+def has_entries(row: Row) -> bool:
+    return "entries" in row or "bundle" in row
+
+
+def count_entries(row: Row) -> int:
+    if "bundle" in row:
+        return sum(stop - start for start, stop in loads(row["spans"]))
+    return len(loads(row["entries"]))
+
+
 def entries_of(row: Row) -> list[Entry]:
+    if name := row.get("bundle"):
+        return [Entry(at, BUNDLED, name) for span in loads(row["spans"]) for at in range(*span)]
     return [Entry(*entry) for entry in loads(row["entries"])]
+
+
+def unbundled(entries: Iterable[Entry], objects: Bucket) -> list[Entry]:
+    """The same entries with their own contents. Each bundle is read once."""
+
+    @cache
+    def read(name: str) -> dict[int, Entry]:
+        return {entry[0]: Entry(*entry) for entry in objects.fetch(name)}
+
+    return [read(each.content)[each.position] if each.kind == BUNDLED else each for each in entries]
 
 
 def merge(rows: Iterable[Row]) -> list[Entry]:
@@ -95,7 +145,7 @@ def freeze(table: Table, objects: Bucket, group: str, page: int) -> list[Entry]:
     """Fix a page's membership. Whoever is first decides, and everyone else reads that."""
 
     def make() -> str:
-        return dumps({"v": FORMAT, "entries": read_live(table, group, page)})
+        return dumps({"v": FORMAT, "entries": unbundled(read_live(table, group, page), objects)})
 
     return [Entry(*entry) for entry in objects.once(page_key(group, page), make)["entries"]]
 

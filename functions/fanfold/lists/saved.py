@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Set, Sized
 from typing import Any
 
 from fanfold.aws.bucket import Bucket
-from fanfold.contract.codec import as_payload, dumps, size
+from fanfold.contract.codec import as_payload_text, dumps, size
 from fanfold.contract.errors import Refused
-from fanfold.contract.limits import FORMAT, MAX_ITEMS, MB
+from fanfold.contract.limits import CHUNK_PAGES, FORMAT, MAX_ITEMS, MB, PACK_PUBLISHERS
 from fanfold.contract.steering import Drop
 from fanfold.contract.storage import DATA
 
@@ -88,28 +88,34 @@ def _as_texts(items: Iterable[Any]) -> Iterator[str]:
     try:
         for count, item in enumerate(items, 1):
             _check_length(count)
-            yield dumps(as_payload(item))
+            yield as_payload_text(item)
     except Drop:
         # It ends a generator. Only one that has yielded nothing drops the whole message.
         if not count:
             raise
 
 
+def _chunk_length(objects: Bucket, number: int) -> int:
+    """Small chunks let a short list be published in parallel, and large ones need fewer writes."""
+    return objects.cloud.sizes.page_items * min(1 + number // PACK_PUBLISHERS, CHUNK_PAGES)
+
+
 def _write_chunks(objects: Bucket, folder: str, texts: Iterable[str], sender: str) -> str:
     starts, total, content = [0], 0, hashlib.sha256()
     chunk: list[str] = []
-    weight = 0
+    weight, most = 0, _chunk_length(objects, 0)
 
     def flush() -> None:
         objects.put(f"{folder}/{len(starts) - 1}", f"[{','.join(chunk)}]")
 
     for text in texts:
-        if len(chunk) == objects.cloud.sizes.page_items or weight > MB:
+        if len(chunk) == most or weight > MB:
             flush()
+            chunk, weight, most = [], 0, _chunk_length(objects, len(starts))
             starts.append(total)
-            chunk, weight = [], 0
         chunk.append(text)
-        content.update(f"{text},".encode())
+        if sender:
+            content.update(f"{text},".encode())
         weight += size(text)
         total += 1
     about = {"sender": sender, "content": content.hexdigest()} if sender else {}

@@ -8,6 +8,7 @@ Every step can be repeated, and whoever finds a group closing finishes the job.
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 from fanfold.aws.table import Key, Row, Table, key_of
@@ -16,7 +17,7 @@ from fanfold.contract.configs import JoinConfig
 from fanfold.contract.errors import Refused
 from fanfold.contract.message import DROPPED, FAILED, Message, Scope
 from fanfold.contract.storage import HEAD_ROWS, OPEN_INDEX
-from fanfold.contract.tasks import Notice, Rescan, Task, Tend, with_task
+from fanfold.contract.tasks import Freeze, Notice, Rescan, Task, Tend, with_task
 from fanfold.delivery.timers import Timers
 from fanfold.execution.outcomes import Failure
 from fanfold.execution.runtime import Runtime
@@ -33,6 +34,10 @@ def head_key(group: str) -> Key:
 
 def group_of(head: Row) -> str:
     return str(head["pk"].removeprefix(HEAD_ROWS))
+
+
+def _tally_name(first_page: int) -> str:
+    return f"tally_{first_page}"
 
 
 class Groups(ABC):
@@ -82,6 +87,8 @@ class Groups(ABC):
                 # A keyed message that has been placed since has left no row, but may leave work.
                 subject = self.subject_of({"pk": keys[0][0]})
                 self.notice_subject(subject, rows)
+            case Freeze():
+                self._freeze_section(task)
             case Tend():
                 self._tend(task)
             case _:
@@ -96,15 +103,21 @@ class Groups(ABC):
             by_subject[self.subject_of(row)].append(row)
         return by_subject
 
-    def _tend(self, task: Tend) -> None:
-        head = self.table.get(head_key(task.group))
+    def _head(self, group: str) -> Row:
+        head = self.table.get(head_key(group))
         # Redrives can put a deadline off for longer than the rows are kept.
         if head is None or (head["state"] == OPEN and head["expires"] <= self.runtime.cloud.now()):
             raise Refused("the group has expired with its members, and can no longer be closed")
+        return head
+
+    def _tend(self, task: Tend) -> None:
+        head = self._head(task.group)
         if task.do == "abandon" or self.is_cancelled(head, afresh=True):
             head = self.close(head, abandoned=1)
-        if head["state"] == OPEN and (head := self.catch_up(head, task)) is None:
-            return
+        if head["state"] == OPEN:
+            if (caught_up := self.catch_up(head, task)) is None:
+                return
+            head = caught_up
         if head["state"] == OPEN and task.do == "extend":
             due = self.runtime.cloud.now() + self.config.deadline
             last = head["expires"] - _LAST_CALL_SECONDS
@@ -166,24 +179,46 @@ class Groups(ABC):
         if "abandoned" in head:
             self.runtime.log(self._about(head)._replace(scopes=()), 0, outcome="abandoned")
             self.runtime.sender.send([self.handler], [self._about(head).ended(DROPPED)])
-        elif not self._emit(head):
+        elif len(self._sections(head)) <= 1:
+            self._emit(head, self._freeze(head, 0))
+        elif tally := self._whole_tally(head):
+            self._emit(head, tally)
+        else:
+            for first_page in self._sections(head):
+                if _tally_name(first_page) not in head:
+                    self.later(head, Freeze(group_of(head), first_page))
             return
         self.table.update(key_of(head), values={"state": EMITTED, OPEN_INDEX: None})
 
-    def _emit(self, head: Row) -> bool:
-        """Freeze the group's pages and send its event. False if that goes on later."""
-        runtime, group, total = self.runtime, group_of(head), head["total"]
-        tally = pages.Tally(*loads(head.get("tally", "[]")))
-        remaining = range(tally.pages, self.sizes.page_count(total))
-        for page in remaining[: self.sizes.pages_at_a_time]:
-            frozen = pages.freeze(self.table, runtime.objects, group, page)
+    def _sections(self, head: Row) -> range:
+        """The first page of each. A long group's sections are frozen in parallel."""
+        return range(0, self.sizes.page_count(head["total"]), self.sizes.pages_at_a_time)
+
+    def _freeze(self, head: Row, first_page: int) -> pages.Tally:
+        tally, total = pages.Tally(first_page), head["total"]
+        for page in range(first_page, self.sizes.page_count(total))[: self.sizes.pages_at_a_time]:
+            frozen = pages.freeze(self.table, self.runtime.objects, group_of(head), page)
             tally = tally.plus(frozen, len(self.sizes.positions(page, total)))
-        if len(remaining) > self.sizes.pages_at_a_time:
-            # Another closer may have moved the tally on and then crashed, so this one goes on too.
-            unchanged = {"tally": head.get("tally")}
-            self.table.update(key_of(head), values={"tally": dumps(tally)}, expect=unchanged)
-            self.later(head, Tend(group, "finish"))
-            return False
+        return tally
+
+    def _freeze_section(self, task: Freeze) -> None:
+        """Each section adds its tally to the head, so the last one finds all of them there."""
+        head: Row | None = self._head(task.closing)
+        name = _tally_name(task.first_page)
+        if head and head["state"] == CLOSING and name not in head:
+            tally = {name: dumps(self._freeze(head, task.first_page))}
+            head = self.table.update(key_of(head), values=tally, expect={"state": CLOSING})
+        if head and self._whole_tally(head):
+            self.settle(head)
+
+    def _whole_tally(self, head: Row) -> pages.Tally | None:
+        names = [_tally_name(first_page) for first_page in self._sections(head)]
+        if not all(name in head for name in names):
+            return None
+        return reduce(pages.Tally.then, (pages.Tally(*loads(head[name])) for name in names))
+
+    def _emit(self, head: Row, tally: pages.Tally) -> None:
+        runtime, group, total = self.runtime, group_of(head), head["total"]
         message, started = self._about(head), runtime.cloud.now()
         if not message.scopes:
             runtime.runs.mend(message.chain)
@@ -193,7 +228,6 @@ class Groups(ABC):
         runtime.sender.post(self.handler, message._replace(payload=event))
         seconds = runtime.cloud.now() - started
         runtime.log(message._replace(scopes=()), seconds, outcome="closed", items=tally.members)
-        return True
 
     def _time_out(self, head: Row) -> Row:
         choice = self.config.on_deadline
@@ -215,7 +249,7 @@ class Groups(ABC):
     def _rescan(self, after: Mapping[str, Any] | None) -> None:
         """The stream gave up on some records. The rows are still there, so read them all again."""
         rows, after = self.table.scan_page(after)
-        self.notice([row for row in rows if "about" in row and "entries" in row])
+        self.notice([row for row in rows if "about" in row and pages.has_entries(row)])
         for row in rows:
             if row["pk"].startswith(HEAD_ROWS):
                 self.settle(row)

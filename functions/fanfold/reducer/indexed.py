@@ -91,7 +91,7 @@ class IndexedGroups(Groups):
             "total": about["scopes"][-1][2],
             "v": FORMAT,
         }
-        hint = {"hint": sum(len(pages.entries_of(row)) for row in rows)}
+        hint = {"hint": sum(map(pages.count_entries, rows))}
         listed = defaults.pop(OPEN_INDEX)
         head = self.table.update(head_key(group), defaults=defaults, add=hint)
         assert head is not None
@@ -101,26 +101,24 @@ class IndexedGroups(Groups):
 
     def _find_late(self, group: str, rows: Sequence[Row]) -> None:
         """A row is late if its page was frozen without it, not because the group is closed."""
-        kept_page, kept = -1, set[int]()
+        objects, kept_page, kept = self.runtime.objects, -1, set[int]()
         for row in sorted(rows, key=key_of):
             about = loads(row["about"])
             *outer, (scope_group, _, total) = about["scopes"]
-            for entry in pages.entries_of(row):
-                if not entry.is_member:
-                    continue
-                if (page := self.sizes.page_of(entry.position)) != kept_page:
-                    frozen = pages.freeze(self.table, self.runtime.objects, group, page)
-                    kept_page, kept = page, {e.position for e in frozen if e.kind != FAILED}
-                if entry.position not in kept:
-                    scopes = (*outer, (scope_group, entry.position, total))
-                    message = Message(
-                        about["chain"],
-                        ids.item(group, entry.position),
-                        entry.payload(self.runtime.objects),
-                        scopes=tuple(Scope(*scope) for scope in scopes),
-                        round=about["round"],
-                    )
-                    self.late(message)
+            members = [entry for entry in pages.entries_of(row) if entry.is_member]
+            if members and (page := self.sizes.page_of(members[0].position)) != kept_page:
+                frozen = pages.freeze(self.table, objects, group, page)
+                kept_page, kept = page, {e.position for e in frozen if e.kind != FAILED}
+            for entry in pages.unbundled([e for e in members if e.position not in kept], objects):
+                scopes = (*outer, (scope_group, entry.position, total))
+                message = Message(
+                    about["chain"],
+                    ids.item(group, entry.position),
+                    entry.payload(objects),
+                    scopes=tuple(Scope(*scope) for scope in scopes),
+                    round=about["round"],
+                )
+                self.late(message)
 
 
 def _failures(entries: Sequence[pages.Entry]) -> int:

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from fanfold.aws.bucket import Bucket
 from fanfold.aws.cloud import Cloud
 from fanfold.aws.table import Table
 from fanfold.contract import ids
-from fanfold.contract.codec import digest, dumps, search
+from fanfold.contract.codec import digest, dumps, search, size
 from fanfold.contract.message import EMPTY, Message
 from fanfold.contract.storage import WAITING_ROWS
 from fanfold.contract.wiring import Target
@@ -19,6 +19,17 @@ from fanfold.gathered import pages
 NO_CHAIN = ""
 # A write, and the numbers of the messages that it carries.
 _Write = tuple[Sequence[int], Callable[[], None]]
+
+
+class _Arrival(NamedTuple):
+    number: int
+    key: Any
+    message: Message
+    entry: pages.Entry | None  # None for the marker of an empty list
+
+    @property
+    def is_result(self) -> bool:
+        return self.message.marker is None
 
 
 def group_key(target: Target, message: Message) -> Any:
@@ -55,16 +66,16 @@ class JoinTable:
     ) -> dict[int, Message]:
         """Write those that fit a group. Return the rest, for the reducer's own function."""
         rest: dict[int, Message] = {}
-        members: list[tuple[int, Any, Message, pages.Entry | None]] = []
+        arrivals: list[_Arrival] = []
         for number, message in messages.items():
             try:
                 if (key := group_key(self._target, message)) is None:
                     rest[number] = message
                 else:
-                    members.append((number, key, message, self._entry(message)))
+                    arrivals.append(_Arrival(number, key, message, self._entry(message)))
             except Exception as error:
                 failures[number] = error
-        for numbers, write in self._writes(members):
+        for numbers, write in self._writes(arrivals):
             try:
                 write()
             except Exception as error:
@@ -78,28 +89,28 @@ class JoinTable:
         kind, _, error = message.marker
         return None if kind == EMPTY else pages.Entry(position, kind, error)
 
-    def _writes(
-        self, members: Sequence[tuple[int, Any, Message, pages.Entry | None]]
-    ) -> Iterator[_Write]:
+    def _writes(self, arrivals: Sequence[_Arrival]) -> Iterator[_Write]:
         if not self._target.open:
-            for number, key, message, entry in members:
+            for number, key, message, entry in arrivals:
                 yield [number], partial(self._write_waiting, key, message, entry)
             return
         # Items of one page share a row, because a write is billed by the whole kilobyte.
         by_page = defaultdict(list)
-        for number, key, message, entry in members:
-            page = self._sizes.page_of(message.scopes[-1].position)
-            by_page[key, page, message.round].append((number, message, entry))
+        for each in arrivals:
+            page = self._sizes.page_of(each.message.scopes[-1].position)
+            by_page[each.key, page, each.message.round].append(each)
         for sharing in by_page.values():
+            results = [each for each in sharing if each.is_result]
+            text = dumps([each.entry for each in results]) if len(results) > 1 else ""
+            if size(text) > self._sizes.entry_bytes:
+                yield [each.number for each in results], partial(self._write_items, results, text)
+                sharing = [each for each in sharing if not each.is_result]
             for start in range(0, len(sharing), self._sizes.row_entries):
                 row = sharing[start : start + self._sizes.row_entries]
-                entries = [entry for _, _, entry in row if entry]
-                yield (
-                    [number for number, _, _ in row],
-                    partial(self._write_items, row[0][1], entries),
-                )
+                yield [each.number for each in row], partial(self._write_items, row)
 
-    def _write_items(self, first: Message, entries: Sequence[pages.Entry]) -> None:
+    def _write_items(self, arrivals: Sequence[_Arrival], bundle_text: str = "") -> None:
+        first, entries = arrivals[0].message, [each.entry for each in arrivals if each.entry]
         group = ids.joined(first.scopes[-1].group, self._target.bucket)
         content = digest([entry[:2] for entry in entries], first.round)[:16]
         about = {
@@ -108,9 +119,13 @@ class JoinTable:
             "hops": first.hops,
             "round": first.round,
         }
+        if bundle_text:
+            row = pages.bundle(entries, bundle_text, self._objects)
+        else:
+            row = {"entries": dumps(entries)}
         self._table.put_new(
             pages.row_key(self._table, group, first.scopes[-1].position, f"#{content}"),
-            {"entries": dumps(entries), "about": dumps(about), "expires": self._expires},
+            {**row, "about": dumps(about), "expires": self._expires},
         )
 
     def _write_waiting(self, key: Any, message: Message, entry: pages.Entry | None) -> None:
