@@ -1,3 +1,5 @@
+from collections import defaultdict
+
 import pulumi_aws as aws
 import pytest
 
@@ -5,6 +7,7 @@ import pulumi_fanfold as ff
 from cost import shapes
 from fanfold_tools.cost import prices
 from fanfold_tools.cost.estimate import estimate
+from fanfold_tools.cost.sample_run import SampleRun
 from fanfold_tools.mock_engine.mocks import mock_program
 from fanfold_tools.operations import OperationError
 from tools.command import REPOSITORY, Shell
@@ -122,6 +125,29 @@ def test_no_handler_runs_and_what_picks_by_content_lets_the_items_through(tmp_pa
     # Start and end, `load` and its Map, four handlers for each item, and one for each pair.
     transitions, tasks = 2 + 1 + 1 + 4 * 40 + 20, 1 + 4 * 40 + 20
     assert picky.step_functions["standard"] == pytest.approx((transitions * 25 + tasks * 0.2) / 1e6)
+
+
+def test_waits_callbacks_batches_rates_and_runs_are_priced_with_no_case_of_their_own():
+    def program():
+        total = ff.Reducer("total", ff.All(), shapes.SAME, deadline="30d", to=ff.Runs("jobs"))
+        write = ff.BufferedWorker("write", ff.Batch(shapes.SAME, batch_size=10), to=total)
+        ocr = ff.Callback("ocr", shapes.SAME, deadline="1h", on_error=shapes.SAME, to=write)
+        paced = ff.Handler(shapes.SAME, rate="10/s")
+        ff.SprayFanout(
+            "pages", worker=paced, to=ff.Delay("later", "3d", to=ocr), triggers=[ff.Http()]
+        )
+
+    run = SampleRun([mock_program(program)], defaultdict(lambda: 30), 200)
+
+    assert {str(place): n for place, n in run.handled.items() if place.component != "write"} == {
+        "pages.load": 1,
+        "pages.worker": 30,
+        "ocr.start": 30,
+        "total.handler": 1,
+    }
+    # A timer for each delay, each callback's deadline, and the group's deadline.
+    assert run.calls["scheduler:Invocation"] == 30 + 30 + 1
+    assert prices.dollars(run.calls) > 0
 
 
 def test_scaling_up_two_samples_gives_what_the_whole_run_does(monkeypatch):

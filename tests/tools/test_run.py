@@ -1,3 +1,4 @@
+import re
 import signal
 import sys
 
@@ -115,9 +116,9 @@ def test_an_all_that_is_left_open_fails_the_run(fanfold, program):
     assert "The work has stopped, but total (chain" in result.stderr
 
 
-def test_no_secret_output_is_printed(fanfold, program):
+def test_each_url_is_printed_and_no_secret_output(fanfold, program):
     path = program(
-        'ff.BufferedWorker("greeter", "app/work.greet")',
+        'ff.BufferedWorker("greeter", "app/work.greet", triggers=[ff.Http()])',
         'pulumi.export("password", pulumi.Output.secret("hunter2"))',
         'pulumi.export("nested", {"url": pulumi.Output.secret("hunter2")})',
     )
@@ -125,6 +126,7 @@ def test_no_secret_output_is_printed(fanfold, program):
     with fanfold.background("local", path, ready="Ready") as local:
         for printed in local.output(), as_json.stdout + as_json.stderr:
             assert printed.count("[secret]") == 2 and "hunter2" not in printed
+        assert re.search(r"greeter +http://127.0.0.1:\d+/", local.output())
 
 
 def test_with_nothing_to_start_or_a_wrong_name_it_says_how_to_send(fanfold, program):

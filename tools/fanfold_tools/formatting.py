@@ -26,6 +26,12 @@ def moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def span(seconds: int) -> str:
+    """In the largest unit that keeps it whole, such as "3d" or "90m"."""
+    units = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+    return next(f"{seconds // size}{unit}" for unit, size in units.items() if seconds % size == 0)
+
+
 def ranges(numbers: Iterable[int]) -> str:
     """Such as "4, 17, 20-99"."""
     runs = groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])

@@ -43,6 +43,8 @@ class Function:
     """The fields that it makes of a rule's event, each from a JMESPath."""
     batch_size: int = 1
     """The most items that one invocation gets."""
+    schedule_group: str = ""
+    """The Scheduler group that has a job for each message that it holds for over 15 minutes."""
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,21 @@ import fanfold
 
 
 def start(event):
-    if event == "fail":
+    if event == "answer and fail":
+        fanfold.resume(REF, fanfold.current().token, "early")
+    if "fail" in event:
         raise fanfold.Fail(event)
-    return fanfold.current().token
+    TOKENS[event] = fanfold.current().token
+
+
+def give_up(report):
+    pass
 
 
 def answers(event):
     return [each["result"] for each in fanfold.members(event)]
+
+
+# The tests set and read these, since a memory stack shares this module with them.
+REF = ""
+TOKENS = {}

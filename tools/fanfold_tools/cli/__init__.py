@@ -8,7 +8,20 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, 
 from typer import Typer
 
 from fanfold.contract.errors import Failed, Refused
-from fanfold_tools.cli import cost, dlq, graph, init, join, logs, pause, run, send, status
+from fanfold_tools.cli import (
+    cost,
+    dlq,
+    graph,
+    init,
+    join,
+    logs,
+    pause,
+    resume,
+    run,
+    runs,
+    send,
+    status,
+)
 from fanfold_tools.cli.terminal import note
 from fanfold_tools.operations import OperationError
 
@@ -25,6 +38,9 @@ app.command()(run.local)
 app.command()(send.send)
 app.command()(status.status)
 app.command()(logs.logs)
+app.command()(runs.runs)
+app.command()(runs.cancel)
+app.command()(resume.resume)
 app.add_typer(dlq.app, name="dlq")
 app.add_typer(join.app, name="join")
 app.command()(pause.pause)

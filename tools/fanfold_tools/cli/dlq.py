@@ -1,22 +1,20 @@
 """`fanfold dlq`."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress
 from typer import Argument, Option, Typer
 
-from fanfold.contract.errors import Refused
 from fanfold_tools.cli import inputs, reports
-from fanfold_tools.cli.copies import Copy
+from fanfold_tools.cli.discarding import Copy, drop_letters, take_with_a_bar
 from fanfold_tools.cli.options import AsJson, SaveTo, Yes, confirm, with_option_groups
 from fanfold_tools.cli.stack_choice import ChosenStack, StackChoice
-from fanfold_tools.cli.terminal import err, note, say, show_json
+from fanfold_tools.cli.terminal import note, say, show_json
 from fanfold_tools.formatting import counted
 from fanfold_tools.operations import DeadLetter, OperationError
 from fanfold_tools.operations.chains import completed
-from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection, Taken
+from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection
 
 app = Typer(help="Read dead letters, send them again or discard them.", no_args_is_help=True)
 
@@ -68,7 +66,7 @@ def show(
     letters, unread = DeadLetterQueues(stack, which.select(stack)).read(limit + 1)
     shown = [part for letter in letters[:limit] for part in letter.parts]
     if as_json:
-        show_json([_with_payload(letter) for letter in shown])
+        show_json([reports.whole_letter_json(letter) for letter in shown])
     else:
         for letter in shown:
             _show_letter(letter)
@@ -113,7 +111,7 @@ def redrive(
     def send(letter: DeadLetter) -> None:
         (letter if payload is None else letter.with_payload(correction)).send_again(stack.sender)
 
-    taken = _take_with_a_bar(queues, send)
+    taken = take_with_a_bar(queues, send)
     if as_json:
         show_json({"sent": taken.count})
     taken.check("sent again")
@@ -145,16 +143,7 @@ def drop(
         reports.show_letters(letters)
     copy = Copy(save, "dropped", stack.cloud.now())
     confirm(f"discard {counted(len(letters), 'dead letter')}, with a copy in {copy.path}", yes)
-    copy.add([])  # If the file cannot be written, say so once and not for each letter.
-
-    def discard(letter: DeadLetter) -> None:
-        copy.add(map(_with_payload, letter.parts))
-        letter.release_join(stack.sender)
-
-    # Only those that were agreed to, whatever has failed since.
-    agreed = replace(selection, letter_ids=frozenset(letter.letter_id for letter in letters))
-    taken = _take_with_a_bar(DeadLetterQueues(stack, agreed), discard)
-    taken.unread = len(letters) - taken.count - len(taken.refusals)
+    taken = drop_letters(stack, selection, letters, copy)
     if as_json:
         show_json({"dropped": taken.count, "copy": copy.path})
     taken.check("dropped")
@@ -172,18 +161,6 @@ def _the_one(letters: Sequence[DeadLetter], which: LetterChoice) -> DeadLetter:
     return letters[0]
 
 
-def _take_with_a_bar(queues: DeadLetterQueues, deal_with: Callable[[DeadLetter], None]) -> Taken:
-    columns = BarColumn(), MofNCompleteColumn()
-    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
-        task = bar.add_task("", total=queues.count() or None)
-
-        def step(letter: DeadLetter) -> None:
-            deal_with(letter)
-            bar.advance(task)
-
-        return queues.take(step)
-
-
 def _summarise(letters: Sequence[DeadLetter]) -> None:
     reports.show_letters(letters)
     if not letters:
@@ -191,20 +168,17 @@ def _summarise(letters: Sequence[DeadLetter]) -> None:
 
 
 def _show_letter(letter: DeadLetter) -> None:
-    fields = _with_payload(letter)
+    fields = reports.whole_letter_json(letter)
     item = "" if letter.index is None else f", item {letter.index}"
     say(f"{letter.where}{item}, at {fields['at']}, chain {letter.chain}, id {letter.id}", "bold")
     for line in letter.error.split("\n"):
         say(f"  {line}", "red")
     if "payload_error" in fields:
         say(f"  {fields['payload_error']}")
-    else:
-        reports.show_payload(fields["payload"])
-
-
-def _with_payload(letter: DeadLetter) -> dict[str, Any]:
-    fields = reports.letter_json(letter)
-    try:
-        return fields | {"payload": letter.payload}
-    except Refused as error:  # One payload that has expired from S3 must not hide the others.
-        return fields | {"payload_error": f"Its payload cannot be read: {error}"}
+        return
+    if fields["is_result"]:
+        say("  The handler has run. This is its result, which could not be passed on:", "dim")
+    reports.show_payload(fields["payload"])
+    if "answer" in fields:
+        say("  The job had answered already:", "dim")
+        reports.show_payload(fields["answer"])

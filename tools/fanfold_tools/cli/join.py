@@ -1,14 +1,13 @@
 """`fanfold join`."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from fanfold_tools.cli import reports
-from fanfold_tools.cli.copies import Copy
+from fanfold_tools.cli.discarding import Copy, abandon_group
 from fanfold_tools.cli.options import AsJson, SaveTo, Yes, confirm, with_option_groups
 from fanfold_tools.cli.stack_choice import ChosenStack, StackChoice
 from fanfold_tools.cli.terminal import note, say, show_json
@@ -114,23 +113,13 @@ def abandon(
     """End an open group without its handler, and keep a copy of its members in a file."""
     stack = choice.connect()
     join = which.find(stack)
-    group, copy = Group(stack, join), Copy(save, "abandoned", stack.cloud.now())
+    copy = Copy(save, "abandoned", stack.cloud.now())
     members = counted(join.arrived, "item")
     confirm(f"discard {reports.join_name(join)}, with a copy of its {members} in {copy.path}", yes)
-    about = {"component": join.component, "chain": join.chain, "key": join.key, "group": join.group}
-    saved = set[int]()
-
-    def unsaved() -> Iterator[dict[str, Any]]:
-        for index, payload in group.members():
-            if index not in saved:
-                saved.add(index)
-                yield {**about, "index": index, "payload": payload}
-
-    copy.add(unsaved())
-    if not group.ask_to("abandon"):
+    saved = abandon_group(stack, join, copy)
+    if saved is None:
         raise OperationError("The group closed by itself first, and its handler is called.")
-    copy.add(unsaved())  # those that arrived meanwhile
     if as_json:
-        show_json({"group": join.group, "members": len(saved), "copy": copy.path})
+        show_json({"group": join.group, "members": saved, "copy": copy.path})
     else:
         say(f"Abandoned {reports.join_name(join)}. The copy is in {copy.path}.")

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from fanfold.contract.errors import Refused
+from fanfold.runs.access import Run
 from fanfold_tools.cli.terminal import note, say, show_table
 from fanfold_tools.formatting import counted, moment, ranges
 from fanfold_tools.operations import DeadLetter
@@ -86,6 +88,25 @@ def work_json(
 def letter_json(letter: DeadLetter) -> dict[str, Any]:
     names = "component", "function", "error", "chain", "id", "index"
     return {name: getattr(letter, name) for name in names} | {"at": moment(letter.sent_at)}
+
+
+def whole_letter_json(letter: DeadLetter) -> dict[str, Any]:
+    fields = letter_json(letter) | {"is_result": letter.messages[0].is_result}
+    try:
+        return fields | {"payload": letter.payload, **letter.early_answer}
+    except Refused as error:  # One payload that has expired from S3 must not hide the others.
+        return fields | {"payload_error": f"Its payload cannot be read: {error}"}
+
+
+def run_json(run: Run) -> dict[str, Any]:
+    ended = run.ended and moment(run.ended.timestamp())
+    return run._asdict() | {"started": moment(run.started.timestamp()), "ended": ended}
+
+
+def show_run(run: Run) -> None:
+    say(f"The run {run.chain} is {run.state}" + (f": {run.error}" if run.error else ""), "bold")
+    if run.state == "done":
+        show_payload(run.result)
 
 
 def failures_json(letters: Sequence[DeadLetter]) -> list[dict[str, Any]]:

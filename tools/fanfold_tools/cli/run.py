@@ -203,6 +203,17 @@ def _show_outputs(stacks: "Sequence[LocalStack]") -> None:
             for name, value in each.deployment.shown_exports.items()
         ]
         show_table(f"Outputs of {each.project}", ["name", "value"], rows)
+        show_table(f"URLs of {each.project}", ["component", "URL"], _urls(each).items())
+
+
+def _urls(stack: "LocalStack") -> dict[str, str]:
+    owners = {f.name: name for name, m in stack.manifests.items() for f in m.functions.values()}
+    urls = [each.outputs for each in stack.deployment.of_type("FunctionUrl")]
+    return {
+        owners[each["functionName"]]: each["functionUrl"]
+        for each in urls
+        if each["functionName"] in owners
+    }
 
 
 class _Logs:

@@ -53,10 +53,14 @@ def send(
     progress = ChainProgress(stack, name, message, route[0] if route else None, timeout)
     unfinished = _wait_with_a_bar(progress)
     work = progress.activities, progress.letters, progress.joins
+    run = progress.run
     if as_json:
-        show_json({"chain": message.chain, **reports.work_json(*work), "unfinished": unfinished})
+        ending = {"unfinished": unfinished, "run": run and reports.run_json(run)}
+        show_json({"chain": message.chain, **reports.work_json(*work), **ending})
     else:
         reports.show_work(*work)
+        if run:
+            reports.show_run(run)
     if unfinished:
         raise OperationError(
             f"Still waiting for {', '.join(unfinished)} after {timeout} s. The work goes on: "
@@ -64,6 +68,7 @@ def send(
         )
     if progress.letters:
         note(f"Once mended: {stack.command('dlq', 'redrive', '--chain', message.chain)}")
+    if progress.letters or (run and run.state in ("failed", "cancelled")):
         raise Exit(1)
 
 

@@ -18,6 +18,7 @@ from fanfold_tools.operations.joins import open_joins
 from fanfold_tools.operations.loops import running_loops
 from fanfold_tools.operations.pause import is_paused
 from fanfold_tools.operations.queue_reading import depth
+from fanfold_tools.operations.waiting import held_messages
 
 MOST_LETTERS = 5000
 MOST_LISTED = 100
@@ -39,10 +40,11 @@ def status(
     queues = _queues(stack) if chain is None else []
     letters, unread = DeadLetterQueues(stack, Selection(chain=chain)).read(MOST_LETTERS)
     paused = [name for name, each in stack.manifests.items() if is_paused(stack, each)]
+    held = list(held_messages(stack, chain))
     loops = list(islice(running_loops(stack, chain), MOST_LISTED))
     joins = list(islice(open_joins(stack, letters, chain), MOST_LISTED))
     path = Activities() if chain is None else read_activities(stack, start, chain)
-    if chain is not None and not (path or letters or loops or joins):
+    if chain is not None and not (path or letters or loops or joins or held):
         raise OperationError(
             f"There is no sign of chain {chain!r} in the last {since / 3600:g} h. "
             "A chain shows once a function has finished with it, and on AWS a log line can be "
@@ -61,6 +63,7 @@ def status(
                 ),
                 "dead_letters": reports.failures_json(letters),
                 "unread_dead_letters": unread,
+                "waiting": [each._asdict() for each in held],
                 "running_loops": [e._asdict() | {"started": moment(e.started)} for e in loops],
                 "open_joins": reports.joins_json(joins),
             }
@@ -75,6 +78,11 @@ def status(
             if q["waiting"] or q["in_flight"] or q["delayed"]
         ]
         show_table("Queues", ["queue", "waiting", "in flight", "delayed"], busy)
+        waiting = [
+            (each.component, "at least " * each.may_be_more + f"{each.messages:,}", each.waits_for)
+            for each in held
+        ]
+        show_table("Waiting", ["component", "messages", "each waits for"], waiting)
         reports.show_letters(letters)
         rows = [
             (e.component, e.chain, f"{e.position:,} " + (f"of {e.total:,}" if e.total else "turns"))

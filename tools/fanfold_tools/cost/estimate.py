@@ -27,14 +27,15 @@ ASSUMPTIONS = (
     "with neither gets that many messages.",
     "The calls are those of a simulated run, in which no handler of yours takes part. A large run "
     "is scaled up from two smaller ones.",
-    "Nothing fails or is dropped, and a handler's result is as large as an item.",
+    "Nothing fails or is dropped, every callback is answered, "
+    "and a handler's result is as large as an item.",
     "Batches from queues and streams are full. A slow trickle costs more.",
     "Messages take a pipeline's full route, pass every topic's filter, and are shared evenly "
     "among a router's routes. A Window or a When makes one group.",
     "Left out: Lambda's duration, logs, storage, handlers' own calls, other stacks' components "
     "and the free tier.",
-    "Step Functions is derived from its billing rules. It has no join by key, so for Count, "
-    "Window and When only the handlers are counted.",
+    "Step Functions is derived from its billing rules. For Count, Window, When, Delay and Runs, "
+    "only the handlers are counted.",
     "Prices are us-east-1 list prices, not confirmed against AWS's price list.",
 )
 

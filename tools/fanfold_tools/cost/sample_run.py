@@ -19,7 +19,7 @@ from fanfold_tools.memory.account import Account
 from fanfold_tools.memory.blueprint import Blueprint, Function
 from fanfold_tools.memory.stack import MemoryStack
 from fanfold_tools.mock_engine.deployment import Deployment
-from fanfold_tools.operations.topology import Place, Topology, list_link
+from fanfold_tools.operations.topology import Place, Topology, feeders, list_link
 
 _LONGEST_TIMER = 366 * DAY
 _FIELDS_BYTES = len('{"lot":10,"of":1000,"text":""}')
@@ -47,8 +47,10 @@ class SampleRun:
                 MemoryStack(account, Blueprint(for_made_up_items(deployment)))
                 for deployment in deployments
             ]
-            owners = {m.bucket: stack for stack in stacks for m in stack.manifests.values()}
+            self._owners = {m.bucket: stack for stack in stacks for m in stack.manifests.values()}
             self.topology = Topology(m for stack in stacks for m in stack.manifests.values())
+            functions = [f for each in self.topology.manifests for f in each.functions.values()]
+            holding = sum(function.holds for function in functions)
             account.calls.clear()
             # What listens to a fan-out's topic gets its items from there, so it is tried last.
             entries = sorted(self.topology.entries(), key=_listens_to_a_topic)
@@ -56,25 +58,28 @@ class SampleRun:
             for manifest in [*entries, *filter(list_link, self.topology.manifests)]:
                 names = [f"{manifest.name}.{key}" for key in manifest.functions]
                 if not any(account.lambda_.invocations[name] for name in names):
-                    self._start(owners[manifest.bucket], manifest)
+                    self._start(manifest)
                     account.world.settle()
-                    account.world.pass_time(_LONGEST_TIMER)
+                    account.world.pass_time(_LONGEST_TIMER + holding)
             account.world.settle()
         self.calls = account.calls
 
-    def _start(self, stack: MemoryStack, manifest: Manifest) -> None:
+    def _start(self, manifest: Manifest) -> None:
+        stack = self._owners[manifest.bucket]
         count = 1 if self.topology.leads_to_a_list(manifest) else self._counts[manifest.name]
         self.started[manifest.name] = count
         # Triggers deliver to the queue of a function that stands before the first.
-        feeders = [link.source for link in manifest.links if link.to == manifest.start]
-        queues = [manifest.homes[key] for key in feeders if key in manifest.queues]
+        queues = [manifest.homes[key] for key in feeders(manifest) if key in manifest.homes]
+        if feeders(manifest) and not queues:
+            stack.account.calls["lambda:Invoke"] += count  # of the function behind a URL
         for number in range(count):
             # If an `All` lies ahead, these are the items of a fan-out in another program.
             scopes = [Scope(f"outer{n}", 0, 1) for n in range(1, manifest.entry.open)]
             scopes += [Scope("inner", number, count)] if manifest.entry.open else []
             item = self._item(number, count)
-            message = Message(manifest.name, f"m{number}", item, scopes=tuple(scopes))
-            stack.sender.send(queues[:1] or [manifest.entry], [message])
+            chain = f"run{number}" if manifest.entry.runs else manifest.name
+            message = Message(chain, f"m{number}", item, scopes=tuple(scopes))
+            stack.sender.start([*queues, manifest.entry][0], message)
 
     def _item(self, number: int, of: int) -> dict[str, Any]:
         return {"lot": number % LOTS, "of": of, "text": self._text}
@@ -94,11 +99,15 @@ class SampleRun:
         def handler(event: Any, context: Any = None) -> Any:
             self.handled[place] += 1
             self.handled_in_a_list[place] += fanfold.current().index is not None
+            if token := fanfold.current().token:
+                self._owners[manifest.bucket].resume(manifest.name, token)
             return act(event)
 
         return handler
 
     def _pass_on(self, event: Any) -> Any:
+        if isinstance(event, dict) and "input" in event:  # as a callback sends it on
+            return self._pass_on(event["input"])
         if not is_reduced(event):
             return event
         return self._item(sum(1 for _ in fanfold.members(event)), 1)

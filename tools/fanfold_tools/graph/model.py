@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from fanfold.contract.manifest import Manifest
 from fanfold.contract.names import RESERVED, child_name
-from fanfold_tools.formatting import counted
+from fanfold_tools.formatting import counted, span
 from fanfold_tools.operations import DeadLetter, topology
 from fanfold_tools.operations.activity import Activities
 from fanfold_tools.operations.joins import OpenJoin
@@ -118,6 +118,8 @@ def _rows(manifest: Manifest, live: Live | None) -> Iterator[Row]:
             yield Row(key, str(activity))
         elif handler or (key in topology.routes(manifest) and not key.startswith(RESERVED)):
             yield Row(key, "" if live else handler.rpartition("/")[2])
+        elif key in manifest.functions and (holds := manifest.functions[key].holds):
+            yield Row("waits", f"up to {span(holds)}")
     if joins := [join for join in (live.joins if live else ()) if join.component == name]:
         one = joins[0] if len(joins) == 1 and joins[0].total else None
         detail = f"{one.arrived:,} of {one.total:,}" if one else counted(len(joins), "group")

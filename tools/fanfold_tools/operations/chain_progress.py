@@ -11,7 +11,9 @@ from typing import NamedTuple
 from fanfold.aws.table import Table
 from fanfold.contract.codec import loads
 from fanfold.contract.message import DROPPED, Message
+from fanfold.runs.access import Run
 from fanfold.transport.join_table import NO_CHAIN, waiting_partition
+from fanfold_tools.formatting import span
 from fanfold_tools.operations.activity import Activities, Line, read_lines
 from fanfold_tools.operations.dead_letter import DeadLetter
 from fanfold_tools.operations.joins import OpenJoin, open_joins
@@ -38,6 +40,8 @@ class ChainProgress:
         self.letters: list[DeadLetter] = []
         self.joins: list[OpenJoin] = []
         self.activities = Activities()
+        self.run: Run | None = None
+        """The chain's run, if the component leads to a `Runs`."""
         self._stack = stack
         self._now = stack.cloud.now
         self._topology = Topology(stack.manifests.values())
@@ -58,10 +62,11 @@ class ChainProgress:
             if standing.awaited or standing != before:
                 before, changed = standing, self._now()
             show(standing)
-            if began >= min(changed + quiet, self._until):
+            has_ended = self.run is not None and self.run.ended is not None
+            if has_ended or began >= min(changed + quiet, self._until):
                 self._read_letters()
                 self.joins = list(open_joins(self._stack, self.letters, self._message.chain))
-                return standing.awaited
+                return [] if has_ended else standing.awaited
             # Looking must not take much from the work, or from the account's API quotas.
             self._stack.cloud.sleep(max(quiet / 4, min(2 * (self._now() - began), quiet)))
 
@@ -72,6 +77,8 @@ class ChainProgress:
         if is_stale or stack.count_dead_letters() != self._letter_count:
             self._read_letters()
         awaited = list(self._unplaced())
+        if stack.manifest(self._entry.component).entry.runs:
+            self.run = stack.get_run(self._entry.component, chain)
         self.joins = list(open_joins(stack, self.letters, chain))
         loops = list(running_loops(stack, chain))
         since, self._logs_read_at = self._logs_read_at - stack.lag.logs, self._now()
@@ -87,11 +94,14 @@ class ChainProgress:
                 if place == self._entry and self._message.id not in finished[place]:
                     kept = min(kept, count - 1)
                 if kept < count and not self._was_duplicate(place):
-                    awaited.append(str(place))
+                    holds = stack.manifest(place.component).functions[place.function].holds
+                    awaited.append(f"{place} (up to {span(holds)})" if holds else str(place))
                 done, known = done + kept, known + count
             elif self._is_first_item_unseen(place):
                 awaited.append(place.component)
         awaited += [join.component for join in self.joins if self._will_close(join)]
+        if self.run and self.run.state == "running" and not (awaited or self.letters):
+            awaited.append("the run's result")
         return Standing(
             done + sum(loop.position for loop in loops),
             known + sum(loop.total or loop.position for loop in loops),
@@ -145,6 +155,11 @@ class ChainProgress:
             match line.outcome, link.count:
                 case ("ok", "one") | ("closed", "group"):
                     promised[end] += 1
+                case "fallback", "one":
+                    # It stands in for the next function's result, and goes where that would.
+                    promised += self._promised_by(
+                        line._replace(function=end.function, outcome="ok")
+                    )
                 case "ok", "items" if line.items == 0:
                     # An empty list goes straight to the joins that wait for it.
                     promised.update(self._topology.closers(manifest))

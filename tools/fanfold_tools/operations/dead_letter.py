@@ -62,6 +62,16 @@ class DeadLetter:
         message = self.messages[0]
         return self.objects.fetch(message.stored) if message.stored else message.payload
 
+    @cached_property
+    def early_answer(self) -> dict[str, Any]:
+        """It has an "answer" if a callback's job gave one before its `start` failed for good."""
+        match self.messages[0].failure:
+            case {"answer": answer}:
+                return {"answer": answer}
+            case {"stored_answer": name}:
+                return {"answer": self.objects.fetch(name)}
+        return {}
+
     def with_payload(self, payload: Any) -> "DeadLetter":
         message, *others = self.messages
         if others or message.marker or not isinstance(task_of(message), Broadcast | None):

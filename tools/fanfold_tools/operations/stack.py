@@ -9,11 +9,11 @@ from fanfold.runs.access import Run, RunAccess
 from fanfold.transport.envelopes import from_sender
 from fanfold.transport.sender import Sender
 from fanfold.waiting.tokens import Tokens
-from fanfold_tools.operations.callbacks import answers_of
 from fanfold_tools.operations.dead_letter import DeadLetter
 from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection
 from fanfold_tools.operations.errors import OperationError
 from fanfold_tools.operations.live_stack import LiveStack
+from fanfold_tools.operations.waiting import answers_of
 
 
 class Operations(LiveStack):

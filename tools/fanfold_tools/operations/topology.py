@@ -78,9 +78,14 @@ def routes(manifest: Manifest) -> list[str]:
     return [link.to for link in manifest.links_from("") if isinstance(link.to, str)]
 
 
+def feeders(manifest: Manifest) -> list[str]:
+    """The functions that take messages from triggers, and pass them to the first function."""
+    return [link.source for link in manifest.links if link.to == manifest.start]
+
+
 def in_order(manifest: Manifest) -> list[str]:
     """The functions and routes that a message can reach, in the order that it would."""
-    reached = [manifest.start]
+    reached = [*feeders(manifest), manifest.start]
     for source in reached:
         # A condition is asked before its group is passed on.
         links = sorted(manifest.links_from(source), key=lambda link: link.count != "question")

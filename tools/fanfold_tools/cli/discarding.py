@@ -1,0 +1,78 @@
+"""Discards dead letters and groups, each only once a copy of it is on the disk."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress
+
+from fanfold_tools.cli import reports
+from fanfold_tools.cli.terminal import err
+from fanfold_tools.formatting import moment
+from fanfold_tools.operations import DeadLetter, Operations
+from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection, Taken
+from fanfold_tools.operations.groups import Group
+from fanfold_tools.operations.joins import OpenJoin
+
+
+class Copy:
+    """A file of JSON lines, which only its owner can read. Nothing in it is ever overwritten."""
+
+    def __init__(self, path: Path | None, subject: str, now: float) -> None:
+        self.path = path or Path(f"fanfold-{subject}-{moment(now).replace(':', '')}.jsonl")
+
+    def add(self, records: Iterable[Mapping[str, Any]]) -> None:
+        """When this returns, the records are on the disk."""
+        with open(self.path, "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.writelines(json.dumps(record) + "\n" for record in records)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def drop_letters(
+    stack: Operations, selection: Selection, letters: Sequence[DeadLetter], copy: Copy
+) -> Taken:
+    """Drop these letters of the selection, and none that has come since they were read."""
+    copy.add([])  # If the file cannot be written, this says so once and not for each letter.
+
+    def discard(letter: DeadLetter) -> None:
+        copy.add(map(reports.whole_letter_json, letter.parts))
+        letter.release_join(stack.sender)
+
+    agreed = replace(selection, letter_ids=frozenset(letter.letter_id for letter in letters))
+    taken = take_with_a_bar(DeadLetterQueues(stack, agreed), discard)
+    taken.unread = len(letters) - taken.count - len(taken.refusals)
+    return taken
+
+
+def abandon_group(stack: Operations, join: OpenJoin, copy: Copy) -> int | None:
+    """Return how many members it had, or None if it closed by itself first."""
+    group, saved = Group(stack, join), set[int]()
+    about = {"component": join.component, "chain": join.chain, "key": join.key, "group": join.group}
+
+    def unsaved() -> Iterator[dict[str, Any]]:
+        for index, payload in group.members():
+            if index not in saved:
+                saved.add(index)
+                yield {**about, "index": index, "payload": payload}
+
+    copy.add(unsaved())
+    if not group.ask_to("abandon"):
+        return None
+    copy.add(unsaved())  # those that arrived meanwhile
+    return len(saved)
+
+
+def take_with_a_bar(queues: DeadLetterQueues, deal_with: Callable[[DeadLetter], None]) -> Taken:
+    columns = BarColumn(), MofNCompleteColumn()
+    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
+        task = bar.add_task("", total=queues.count() or None)
+
+        def step(letter: DeadLetter) -> None:
+            deal_with(letter)
+            bar.advance(task)
+
+        return queues.take(step)
