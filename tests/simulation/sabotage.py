@@ -1,5 +1,7 @@
 """Looks for a schedule that fails once a safeguard is taken out of the runtime."""
 
+import re
+
 from simulation.scenarios import SABOTAGE
 from simulation.schedule import play
 
@@ -11,7 +13,8 @@ def without(safeguard):
 
 
 def hunt(safeguard):
-    """The first outcome that misses the safeguard, or None."""
-    with without(safeguard):
-        outcomes = (play(SABOTAGE[safeguard].scenario, seed) for seed in range(_SEARCHED_SEEDS))
-        return next((outcome for outcome in outcomes if outcome.violation), None)
+    """The first outcome that shows the symptom, or None."""
+    patch, scenario, symptom = SABOTAGE[safeguard]
+    with patch():
+        outcomes = (play(scenario, seed) for seed in range(_SEARCHED_SEEDS))
+        return next((each for each in outcomes if re.search(symptom, each.violation)), None)

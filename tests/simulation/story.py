@@ -24,6 +24,8 @@ class Sabotage(NamedTuple):
 
     patch: Callable  # gives a context manager
     scenario: str  # one that needs the safeguard
+    # A regular expression. A patch that has gone stale also fails, but for another reason.
+    symptom: str
 
 
 def handler(function):

@@ -143,6 +143,8 @@ def _without_the_receiver():
 
 
 SABOTAGE = {
-    "route-in-id": Sabotage(_without_the_route, "two routes to a fan-out"),
-    "receiver-in-id": Sabotage(_without_the_receiver, "two sends to a count"),
+    "route-in-id": Sabotage(_without_the_route, "two routes to a fan-out", "lost its"),
+    "receiver-in-id": Sabotage(
+        _without_the_receiver, "two sends to a count", "two paths share an id"
+    ),
 }

@@ -119,6 +119,16 @@ class Lists(Story):
             require(not checks.heads(self.aws, wiring, OPEN), "a complete group is still open")
 
 
+class Racing(Lists):
+    """Slow calls and repeated timers, so that results arrive while several consumers are closing."""
+
+    def __init__(self, aws):
+        aws.world.latency, aws.world.lag = 0.5, 0.02
+        aws.faults.rates["duplicate"] = 0.5
+        aws.script.lengths = (11,)
+        super().__init__(aws)
+
+
 def branch(event, context):
     script = playing()
     current = fanfold.current()
@@ -154,6 +164,9 @@ SCENARIOS = {
     "all, tolerate 2": flat(ff.All(2)),
     "all, tolerate 50%, unbuffered": flat(ff.All("50%"), buffer=False),
     "all, partial": flat(ff.All(), deadline=2, on_deadline="partial"),
+    "all, partial, racing": Scenario(
+        lambda: fan_out(join(ff.All(), deadline=1, on_deadline="partial"), batch_size=1), Racing
+    ),
     "all, partial, dismiss late": flat(ff.All(1), on_deadline="partial", late="dismiss"),
     "all, dismiss at deadline": flat(ff.All(), deadline="5m", on_deadline="dismiss"),
     "all, through a pipeline": Scenario(
@@ -212,14 +225,16 @@ def _without_closing_state():
         return {**head, "state": CLOSING}
 
     def go_on(self, head, task):
-        return close(self, head) if task["do"] == "finish" else catch_up(self, head, task)
+        return close(self, head) if task.do == "finish" else catch_up(self, head, task)
 
     with patch.object(Groups, "close", close), patch.object(IndexedGroups, "catch_up", go_on):
         yield
 
 
 SABOTAGE = {
-    "put-if-absent": Sabotage(_without_put_if_absent, "all, partial"),
-    "confirming-query": Sabotage(_without_confirming_query, "all"),
-    "closing-state": Sabotage(_without_closing_state, "all, partial"),
+    "put-if-absent": Sabotage(_without_put_if_absent, "all, partial, racing", "two memberships"),
+    "confirming-query": Sabotage(_without_confirming_query, "all", "closed without"),
+    "closing-state": Sabotage(
+        _without_closing_state, "all, partial, racing", "in no reduced event"
+    ),
 }
