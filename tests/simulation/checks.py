@@ -95,6 +95,8 @@ def each_letter_is_explained(aws, letters):
     """A message is dead-lettered only after as many failures as it has attempts."""
     attempts = {str(function): function.wiring.retries + 1 for function in aws.functions}
     for letter in filter(is_failure, letters):
+        if (letter.where, name_of(letter)) in aws.script.final_failures:
+            continue
         own = aws.script.failures[letter.where, name_of(letter)]
         injected = aws.faults.harm[letter.component]
         require(

@@ -120,7 +120,7 @@ class Lists(Story):
 
 
 class Racing(Lists):
-    """Slow calls and repeated timers, so that results arrive while several consumers are closing."""
+    """Slow calls and repeated timers, so that results come while several consumers close."""
 
     def __init__(self, aws):
         aws.world.latency, aws.world.lag = 0.5, 0.02

@@ -15,9 +15,11 @@ from fanfold.contract.limits import DAY
 from fanfold_tools.memory.account import START, Account
 from fanfold_tools.memory.blueprint import Blueprint, blueprint_of
 from fanfold_tools.memory.client import Client
+from fanfold_tools.memory.services.function_urls import serve
 from fanfold_tools.mock_engine.deployment import DeployError, Resource
 from fanfold_tools.mock_engine.project import Program
 from fanfold_tools.operations import DeadLetter
+from fanfold_tools.testing.http import Request, Response
 from fanfold_tools.testing.stack import Stack
 
 _LONGEST_ADVANCE = 100 * 365 * DAY
@@ -109,6 +111,9 @@ class MemoryStack(Stack):
 
     def _received(self, destination: Resource) -> list[Any]:
         return [json_or_text(body) for body in self.account.arrivals[destination.outputs["arn"]]]
+
+    def _request(self, url: Resource, request: Request) -> Response:
+        return serve(self.account, url.outputs, request)
 
     @contextmanager
     def _at_most(self, cpu_seconds: float) -> Iterator[None]:

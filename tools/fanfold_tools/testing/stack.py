@@ -1,5 +1,6 @@
 """What `local_stack` and `memory_stack` both offer, so that one test can run on either."""
 
+import json
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from fanfold.contract.wiring import VARIABLE, read_wiring
 from fanfold_tools.mock_engine.deployment import Deployment, Resource, kind
 from fanfold_tools.mock_engine.project import Program
 from fanfold_tools.operations import Lag, Operations
+from fanfold_tools.testing.http import ROOT, Request, Response
 
 _DESTINATIONS = ("sqs:Queue", "sns:Topic", "cloudwatch:EventBus")
 
@@ -62,6 +64,37 @@ class Stack(Operations, ABC):
         """
         destinations = {each.name: each for each in self.resources if is_destination(each)}
         return self._received(_pick("queue, topic or bus", name, destinations))
+
+    def request(
+        self,
+        name: str,
+        method: str = "POST",
+        path: str = "/",
+        *,
+        body: Any = None,
+        headers: Mapping[str, str] | None = None,
+        caller: str | None = ROOT,
+    ) -> Response:
+        """Call the URL of a component that has an `ff.Http` trigger.
+
+        :param body: Bytes are sent as they are, and any other value but None as JSON.
+        :param caller: The ARN of a role to sign as. With None, the request is not signed.
+        """
+        places = {each.outputs["name"]: p for each in self.resources if (p := place_of(each))}
+        urls = {
+            places[each.inputs["functionName"]].rpartition(".")[0]: each
+            for each in self.resources
+            if kind(each) == "lambda:FunctionUrl" and each.is_fanfolds
+        }
+        url = _pick("component with a URL", name, urls)
+        given = {key.lower(): value for key, value in (headers or {}).items()}
+        if not (body is None or isinstance(body, bytes)):
+            body, given = json.dumps(body).encode(), {"content-type": "application/json"} | given
+        path = "/" + path.removeprefix("/")
+        return self._request(url, Request(method.upper(), path, given, body or b"", caller))
+
+    def _request(self, url: Resource, request: Request) -> Response:
+        raise NotImplementedError
 
     @abstractmethod
     def _handled(self, function: Resource) -> list[Any]: ...
