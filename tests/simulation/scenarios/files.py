@@ -88,7 +88,9 @@ SCENARIOS = {
     "objects, in a fan-out": Scenario(lambda: fanout(ff.Objects(uploads())), Objects),
 }
 SABOTAGE = {
-    "reading the version that was announced": Sabotage(
-        lambda: patch("fanfold.lists.readers.s3._notice", dict), "rows, in a fan-out"
+    "announced-version": Sabotage(
+        lambda: patch("fanfold.lists.readers.s3._notice", dict),
+        "rows, in a fan-out",
+        "as two groups|are lost",
     )
 }

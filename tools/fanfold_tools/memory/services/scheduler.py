@@ -75,6 +75,10 @@ class Scheduler:
         self.world.cancel(self.schedules.pop(f"{GroupName}/{Name}").next_firing)
         return {}
 
+    def list_schedules(self, caller: Caller, GroupName: str = "default", **paging: Any) -> Json:
+        names = [each.partition("/") for each in self.schedules]
+        return {"Schedules": [{"Name": name} for group, _, name in names if group == GroupName]}
+
     def fire(self, arn: str) -> bool:
         """Deliver a schedule now, out of turn, if it is enabled."""
         schedule = self.schedules.get(arn.partition("/")[2])
