@@ -79,7 +79,7 @@ def test_from_a_wheel_a_new_project_runs_and_its_test_passes(tmp_path):
     settings = tomllib.loads((project / "pyproject.toml").read_text())["project"]
     assert (settings["name"], settings["dependencies"]) == ("my-shop", [wanted])
     assert "The orders come to 2100 cents" in run(commands / "fanfold", "run", cwd=project)
-    assert "1 passed" in run(commands / "pytest", cwd=project)
+    assert "1 passed in" in run(commands / "pytest", cwd=project)
 
 
 @pytest.mark.parametrize(

@@ -108,6 +108,8 @@ def run(
     with project.entered() as main, warnings.catch_warnings(), collector_paused():
         # A failed run abandons many coroutines; its one error says it all.
         warnings.filterwarnings("ignore", "coroutine .* was never awaited")
+        # Importing a service warns of each deprecated class in it, whether it is used or not.
+        warnings.filterwarnings("ignore", category=DeprecationWarning, module=r"pulumi_aws\.")
         try:
             with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
                 loop = runner.get_loop()
