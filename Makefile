@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 OLDEST := .venv/oldest
-ON_OLDEST := tests/components/test_program.py tests/sharing/test_plugin_process.py \
+ON_OLDEST := tests/components/test_program.py \
 	tests/components/test_resources.py::test_child_names_do_not_change \
 	tests/components/test_resources.py::test_the_dashboard_shows_every_function_and_queue \
 	tests/deploy_check/test_deploy_check.py::test_every_component_passes
@@ -20,7 +20,7 @@ test: $(READY)
 # The oldest supported Pulumi goes in front of the pinned one, for the tests that depend on it most.
 test-oldest: $(READY)
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(OLDEST) --no-deps -r .ci/oldest.txt
-	PYTHONPATH=$(CURDIR)/$(OLDEST) $(BIN)/pytest -q -n 2 --dist loadfile $(ON_OLDEST)
+	PYTHONPATH=$(CURDIR)/$(OLDEST) $(BIN)/pytest -q $(ON_OLDEST)
 
 lint: $(READY)
 	$(BIN)/ruff check

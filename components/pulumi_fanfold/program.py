@@ -26,8 +26,10 @@ class Program:
         self.config = _read_config()
         self.functions: dict[str, list[str]] = {}  # by component
         self._shared: dict[Hashable, Any] = {}
-        self._end = _EndOfProgram()
-        if not self.is_hosted:
+        self._end: _EndOfProgram | None = None
+        # There is no root in a plugin, including someone else's that is built from our components.
+        if not self.is_hosted and pulumi.runtime.get_root_resource():
+            self._end = _EndOfProgram()
             pulumi.export("fanfold:end", self._end)
             self.at_end(self._check_overrides)
 
@@ -61,10 +63,11 @@ class Program:
 
     def at_end(self, action: Callable[[], object]) -> None:
         """Call it once the program has declared all of its components."""
-        if self.is_hosted:
-            action()
-        else:
+        if self._end:
             self._end.actions.append(action)
+        else:
+            # A plugin has declared its components when its constructor has returned.
+            pulumi.Output.from_input(None).apply(lambda _: action())
 
     def _check_overrides(self) -> None:
         known = [*self.functions]

@@ -66,3 +66,13 @@ def test_the_manuals_first_step_makes_the_environment_that_pulumi_runs_in():
         [*steps[1].split(), "--dry-run", "--always-make"], cwd=ROOT, text=True
     )
     assert f"-m venv {venv}\n{venv}/bin/python -m pip install" in would_run
+
+
+def test_components_work_inside_another_plugin_where_there_is_no_stack_to_export_to():
+    def program():
+        pulumi.runtime.settings.set_root_resource(None)
+        ff.BufferedWorker("a", SAME)
+        ff.BufferedWorker("b", SAME)
+
+    [dashboard] = mock_program(program, {"fanfold:dashboard": True}).of_type("Dashboard")
+    assert all(f"{name}: invocations" in dashboard.inputs["dashboardBody"] for name in "ab")

@@ -55,7 +55,9 @@ def test_the_plugin_declares_its_runtime_and_what_the_components_import():
     lines = (PLUGIN / "requirements.txt").read_text().splitlines()
     for_the_command = ("greenlet", "protobuf", "pyyaml", "rich", "typer")
     assert {line for line in lines if not line.startswith("#")} == {
-        each for each in PROJECT["dependencies"] if not each.startswith(for_the_command)
+        re.sub(r"^pulumi>=[\d.]+", "pulumi>=3.272", each)
+        for each in PROJECT["dependencies"]
+        if not each.startswith(for_the_command)
     }
 
 
