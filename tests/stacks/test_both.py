@@ -57,6 +57,7 @@ def triggers():
         "all": ff.Route({"detail": {"total": [{"exists": True}]}}, to=queue("ledger")),
     }
     ff.EventRouter("router", routes)
+    ff.BufferedWorker("web", ECHO, triggers=[ff.Http()])
     for name, value in {"news": topic.arn, "inbox": inbox.url, "uploads": bucket.bucket}.items():
         pulumi.export(name, value)
 
@@ -194,6 +195,17 @@ def test_a_router_routes_and_transforms(stack, heard):
         stack.send("router", order)
     assert heard() == [{"order": "B"}]
     assert sorted(stack.received("ledger"), key=str) == orders
+
+
+def test_a_url_takes_a_signed_request_and_no_other(stack):
+    assert stack.request("web", body={"n": 1}, caller=None).status == 403
+    assert stack.request("web", "GET", "/elsewhere?a=1").status == 404
+    assert stack.request("web", body=b"\xff").status == 400
+    accepted = stack.request("web", body={"n": "é"})
+    assert (accepted.status, list(accepted.json())) == (202, ["chain"])
+    assert accepted.headers["content-type"] == "application/json"
+    stack.wait()
+    assert stack.handled("web.worker") == [{"n": "é"}]
 
 
 def test_calls_are_counted_in_billed_units(stack):

@@ -11,6 +11,7 @@ from typing import Any
 from botocore.exceptions import BotoCoreError
 
 from fanfold.contract.codec import json_or_text
+from fanfold_tools.local import signed_http
 from fanfold_tools.local.creation import Creation
 from fanfold_tools.local.emulator import Emulator
 from fanfold_tools.local.recipes import RECIPES
@@ -26,6 +27,7 @@ from fanfold_tools.mock_engine.engine import run_program
 from fanfold_tools.mock_engine.naming import invent
 from fanfold_tools.mock_engine.project import Program
 from fanfold_tools.operations import Lag
+from fanfold_tools.testing.http import Request, Response
 from fanfold_tools.testing.stack import Stack, is_destination
 
 LOCAL_CONFIG = {"fanfold:advanced": {"build_for": "host", "backoff": 0.2}}
@@ -72,6 +74,9 @@ class LocalStack(Stack):
 
     def _received(self, destination: Resource) -> list[Any]:
         return list(map(json_or_text, self._emulator.ask("journal", destination.outputs["arn"])))
+
+    def _request(self, url: Resource, request: Request) -> Response:
+        return signed_http.send(url.outputs["functionUrl"], request, self.client)
 
     def new_logs(self) -> list[tuple[str, float, str]]:
         """The function, time and text of each line since the last call. The first gives none."""

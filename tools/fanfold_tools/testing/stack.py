@@ -93,8 +93,8 @@ class Stack(Operations, ABC):
         path = "/" + path.removeprefix("/")
         return self._request(url, Request(method.upper(), path, given, body or b"", caller))
 
-    def _request(self, url: Resource, request: Request) -> Response:
-        raise NotImplementedError
+    @abstractmethod
+    def _request(self, url: Resource, request: Request) -> Response: ...
 
     @abstractmethod
     def _handled(self, function: Resource) -> list[Any]: ...
