@@ -232,6 +232,21 @@ def test_moto_answers_first(stack):
         assert [each["Name"] for each in boto3.client("s3").list_buckets()["Buckets"]] == ["made"]
 
 
+def test_a_later_program_that_looks_a_queue_up_finds_what_is_in_it(fanfold_stack):
+    def owner():
+        pulumi.export("url", aws.sqs.Queue("inbox").url)
+
+    def reader():
+        url = pulumi.StackReference("owner/dev").require_output("url")
+        ff.BufferedWorker("read", ECHO, triggers=[ff.Queue(aws.sqs.Queue.get("theirs", url))])
+
+    first = fanfold_stack(owner)
+    first.client("sqs").send_message(QueueUrl=first.outputs["url"], MessageBody="early")
+    second = first.deploy(reader)
+    second.wait()
+    assert second.handled("read.worker") == first.received("inbox") == ["early"]
+
+
 RETRIES = 1
 
 

@@ -72,7 +72,7 @@ class Account:
 
     def deploy(self, blueprint: Blueprint) -> None:
         self.blueprints.append(blueprint)
-        self.arrivals |= {arn: [] for arn in blueprint.destinations}
+        self.arrivals = {arn: [] for arn in blueprint.destinations} | self.arrivals
         for service in self.services.values():
             service.deploy(blueprint)
 

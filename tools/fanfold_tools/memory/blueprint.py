@@ -52,8 +52,10 @@ class Blueprint:
         resources = sorted(real, key=lambda resource: resource.urn)
         self._by_kind: dict[str, list[Json]] = defaultdict(list)
         for resource in resources:
-            self._by_kind[kind(resource)].append(resource.outputs)
-        self.functions = [_function(each.outputs) for each in resources if place_of(each)]
+            if not resource.read:  # an earlier stack has made it
+                self._by_kind[kind(resource)].append(resource.outputs)
+        ours = [each for each in resources if each.is_fanfolds and place_of(each)]
+        self.functions = [_function(each.outputs) for each in ours]
         self.destinations = [each.outputs["arn"] for each in resources if is_destination(each)]
 
     def of_kind(self, *kinds: str) -> list[Json]:

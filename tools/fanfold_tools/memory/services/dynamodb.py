@@ -76,8 +76,7 @@ class DynamoDB:
 
     def deploy(self, blueprint: Blueprint) -> None:
         for each in blueprint.of_kind("dynamodb:Table"):
-            if "hashKey" in each:  # a table that is only looked up has no known keys
-                self.tables[each["name"]] = Table(each)
+            self.tables[each["name"]] = Table(each)
 
     def table(self, name_or_arn: str) -> Table:
         table = self.tables.get(name_or_arn.rpartition("/")[2])

@@ -58,7 +58,7 @@ class S3:
 
     def deploy(self, blueprint: Blueprint) -> None:
         for each in blueprint.of_kind("s3:Bucket", "s3:BucketV2"):
-            self.buckets.setdefault(each.get("bucket") or each["id"], _Bucket(notification={}))
+            self.buckets[each.get("bucket") or each["id"]] = _Bucket(notification={})
         for each in blueprint.of_kind("s3:BucketNotification"):
             self.buckets[each["bucket"]].notification = each
         for each in blueprint.of_kind("s3:BucketVersioning", "s3:BucketVersioningV2"):

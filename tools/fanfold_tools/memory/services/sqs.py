@@ -228,8 +228,7 @@ class SQS:
 
     def deploy(self, blueprint: Blueprint) -> None:
         for outputs in blueprint.of_kind("sqs:Queue"):
-            # A program may only look up a queue that an earlier one made.
-            self._queues.setdefault(outputs["name"], Queue(self.account, outputs))
+            self._queues[outputs["name"]] = Queue(self.account, outputs)
         for policy in blueprint.of_kind("sqs:RedrivePolicy"):
             self.queue(policy["queueUrl"]).redrive = json.loads(policy["redrivePolicy"])
 
