@@ -32,7 +32,8 @@ def is_unmatched(letter):
 
 
 def is_deadline(letter):
-    return letter.error.startswith("DeadlineExceeded")
+    """Whether it is a reducer's. A callback's missed deadline is a failure that a redrive mends."""
+    return letter.function != "start" and letter.error.startswith("DeadlineExceeded")
 
 
 def is_failure(letter):
