@@ -1,0 +1,62 @@
+"""Lists that are always packed, and an item that takes its whole function down."""
+
+from unittest.mock import patch
+
+import pulumi_fanfold as ff
+from fanfold.reducer.groups import Groups
+from fanfold_tools.memory.sandbox import EXITED
+from simulation.handlers import LOAD, WORK, join, work
+from simulation.scenarios.lists import Lists
+from simulation.script import playing
+from simulation.story import START, Sabotage, Scenario, handler
+
+
+class Packed(Lists):
+    """Packs, bundles of results and sections of a group all come into play."""
+
+    def __init__(self, aws):
+        aws.sizes = aws.sizes._replace(
+            least_packs=1,
+            page_items=aws.world.random.choice((2, 4, 6)),
+            pages_at_a_time=aws.world.random.choice((1, 2)),
+            pack_publishers=aws.world.random.choice((1, 3)),
+            entry_bytes=aws.world.random.choice((100, 1000)),
+        )
+        aws.script.lengths = (2, 5, 9, 14)
+        super().__init__(aws)
+
+
+def work_or_crash(event, context):
+    script = playing()
+    if event["name"].endswith("/1") and not script.is_mended:
+        script.aws.faults.harm[START] += 1
+        script.sandbox.crash(EXITED)
+    return work(event, context)
+
+
+def packed(worker, strategy, **options):
+    def program():
+        ff.SprayFanout(START, LOAD, worker, batch_size=3, to=join(strategy, **options))
+
+    return Scenario(program, Packed)
+
+
+SCENARIOS = {
+    "packs": packed(WORK, ff.All(2)),
+    "packs, partial": packed(WORK, ff.All(), deadline=2, on_deadline="partial"),
+    "packs, poison": packed(handler(work_or_crash), ff.All(1)),
+}
+
+
+def _without_waiting_for_sections():
+    whole_tally = Groups._whole_tally
+
+    def any_section_will_do(self, head):
+        done = [name for name in head if name.startswith("tally_")]
+        empty = {f"tally_{page}": f"[{self._sections(head).stop}]" for page in self._sections(head)}
+        return whole_tally(self, empty | head if done else head)
+
+    return patch.object(Groups, "_whole_tally", any_section_will_do)
+
+
+SABOTAGE = {"every-section": Sabotage(_without_waiting_for_sections, "packs", "miscounts")}
