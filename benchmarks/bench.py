@@ -10,11 +10,13 @@ import bills
 import example
 import long_loop
 import overhead
-from report import Goal, table
+import rows_example
+from report import Goal, print_goals
 
 PARTS = {
     "fanout": bills.fanout,
     "pipeline": bills.pipeline,
+    "rows": rows_example.rows,
     "loop": long_loop.loop,
     "delay": bills.delay,
     "overhead": overhead.overhead,
@@ -32,11 +34,10 @@ def main() -> int:
         started = time.monotonic()
         goals += PARTS[name]()
         print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
-    if goals:
-        table("Goals", ["measure", "measured", "must reach", "aim"], [g.row() for g in goals])
+    are_reached = print_goals(goals)
     machine = f"{os.cpu_count()} {platform.machine()} cores, {platform.system()}"
     print(f"Measured on {machine}, Python {platform.python_version()}.")
-    return int(not all(goal.reaches(goal.must) for goal in goals))
+    return int(not are_reached)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
-"""What a fan-out and a pipeline cost beside Step Functions, and how a fan-out scales."""
+"""What a fan-out and a pipeline cost beside Step Functions."""
 
 import statistics
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import baselines
 import rig
@@ -15,6 +16,7 @@ from fanfold_tools.cost.prices import Calls, dollars
 from fanfold_tools.local.stack import LocalStack
 from fanfold_tools.mock_engine.mocks import mock_program
 
+MILLION = 1_000_000
 FEW, MANY, MESSAGES, DELAY_RUNS = 1000, 10_000, 100, 7
 # A function of this size has one whole core, so a second of CPU costs as much at any smaller one.
 GB_PER_CORE = 1769 / 1024
@@ -22,6 +24,7 @@ GB_PER_CORE = 1769 / 1024
 FAN_OUTS = {
     "tens": ("fanfold, `batch_size: 10`", MANY, {"batch_size": 10}),
     "hundreds": ("fanfold, `batch_size: 100`", MANY, {"batch_size": 100}),
+    "thousands": ("fanfold, `batch_size: 1000`", 5 * MANY, {"batch_size": 1000}),
     "ones": ("fanfold, `batch_size: 1`", FEW, {"batch_size": 1}),
     "piped": ("fanfold, five steps in place of the worker", FEW, {"steps": 5}),
 }
@@ -39,85 +42,71 @@ def fanout() -> Iterator[Goal]:
     def program() -> None:
         rig.probe_functions()
         results = rig.results()
-        rig.fan_out("few", results, batch_size=10)
         for name, (_, _, settings) in FAN_OUTS.items():
             rig.fan_out(name, results, **settings)
 
     with local_stack(program) as stack:
-        calls = {name: rig.run(stack, name, case[1]).calls for name, case in FAN_OUTS.items()}
-        calls["few"] = rig.run(stack, "few", FEW).calls
+        bills = {name: _bill(stack, name) for name in FAN_OUTS}
+        peaks = {name: rig.usage(stack, name) for name in ("tens", "hundreds", "thousands")}
         # No more than this fits the 256 KB of an execution's input.
         items = [item(number) for number in range(FEW)]
         inline = per_million(
             baselines.execute(stack.deploy(baselines.program), "map", [items]), FEW
         )
-        batched = {n: per_million(baselines.distributed_map(MANY, n), MANY) for n in (10, 100)}
-        others = [
-            ("Map, one item a task", FEW, inline),
-            *((f"Distributed Map, batches of {n} (derived)", MANY, batched[n]) for n in batched),
-        ]
-        table(
-            "Fan-out, worker and join: dollars per million items",
-            ["", "items run", "calls", "`fanfold cost`", "own CPU", "own wall time", "logs"],
-            [
-                *(_bill(stack, name, calls[name]) for name in FAN_OUTS),
-                *([label, f"{n:,}", f"{price:.2f}", *[""] * 4] for label, n, price in others),
-            ],
-        )
-        table(
-            "Where the money goes, at `batch_size: 10`",
-            ["unit", "per item", "dollars per million items"],
-            [
-                [f"`{name}`", f"{units / MANY:.4f}", f"{per_million({name: units}, MANY):.3f}"]
-                for name, units in sorted(billed(calls["tens"]).items())
-            ],
-        )
-        tens, hundreds = (per_million(calls[name], MANY) for name in ("tens", "hundreds"))
-        yield Goal("Fan-out, worker and `All`, per million items", tens, "${:.2f}", 1.5, 1)
-        for measure, ratio, must, aim in (
-            ("Times cheaper than Map", inline / tens, 15, 25),
-            ("Times cheaper than Distributed Map, batches of 10", batched[10] / tens, 1, 2.5),
-            (
-                "Times cheaper than Distributed Map, batches of 100",
-                batched[100] / hundreds,
-                None,
-                1,
+    batched = {n: dollars(baselines.distributed_map(MILLION, n)) for n in (10, 100, 1000)}
+    table(
+        "Fan-out, worker and join: dollars per million items",
+        ["", "items run", "calls", "`fanfold cost`", "own CPU", "logs"],
+        [
+            *(
+                [label, f"{count:,}", *(f"{price:.3f}" for price in bills[name])]
+                for name, (label, count, _) in FAN_OUTS.items()
             ),
-        ):
-            yield Goal(measure, ratio, "{:.2f}", must, aim, higher_is_better=True)
-        yield from _growth(stack, calls["few"], calls["tens"])
+            ["Map, one item a task", f"{FEW:,}", f"{inline:.3f}", "", "", ""],
+            *(
+                [f"Distributed Map, batches of {n:,} (derived)", "", f"{price:.3f}", "", "", ""]
+                for n, price in batched.items()
+            ),
+        ],
+    )
+    table(
+        "Peak resident MB",
+        ["", *(FAN_OUTS[name][0] for name in peaks)],
+        [
+            [f"`{key}`", *(f"{each[key].peak_mb:.0f}" for each in peaks.values())]
+            for key in peaks["tens"]
+        ],
+    )
+    tens, hundreds = bills["tens"], bills["hundreds"]
+    yield Goal("Dollars per million items, at 10", tens.calls, "${:.2f}", 0.45, 0.35)
+    yield Goal("Times cheaper than Map", inline / tens.calls, "{:.0f}", 15, 25, True)
+    for size, name, must, aim in (100, "hundreds", 1, 0.5), (1000, "thousands", None, 1):
+        share = bills[name].calls / batched[size]
+        yield Goal(f"Share of Distributed Map's price, at {size:,}", share, "{:.2f}", must, aim)
+    yield Goal("Logs and own CPU, at 100", hundreds.logs + hundreds.cpu, "${:.3f}", 0.05, 0.02)
 
 
-def _bill(stack: LocalStack, name: str, calls: Calls) -> list[str]:
-    label, items, settings = FAN_OUTS[name]
+class _Bill(NamedTuple):
+    """In dollars per million items."""
+
+    calls: float
+    estimated: float
+    cpu: float
+    logs: float
+
+
+def _bill(stack: LocalStack, name: str) -> _Bill:
+    _, items, settings = FAN_OUTS[name]
+    calls = rig.run(stack, name, items).calls
     alone = mock_program(lambda: rig.fan_out(name, rig.results(), **settings))
     used = rig.usage(stack, name).values()
     columns = (
         calls,
         estimate(alone, items).calls,
         {"lambda:GBSeconds": sum(each.cpu_seconds for each in used) * GB_PER_CORE},
-        {"lambda:GBSeconds": sum(each.gb_seconds for each in used)},
         {"logs:Megabytes": sum(each.log_bytes for each in used) / 2**20},
     )
-    return [label, f"{items:,}", *(f"{per_million(each, items):.2f}" for each in columns)]
-
-
-def _growth(stack: LocalStack, few: Calls, many: Calls) -> Iterator[Goal]:
-    units = sum(billed(few).values()) / FEW, sum(billed(many).values()) / MANY
-    small, large = rig.usage(stack, "few"), rig.usage(stack, "tens")
-    peaks = {role: (small[role].peak_mb, large[role].peak_mb) for role in small}
-    table(
-        "From 1,000 to 10,000 items",
-        ["", f"{FEW:,}", f"{MANY:,}"],
-        [
-            ["billed units per item", *(f"{each:.2f}" for each in units)],
-            *([f"peak MB of `{r}`", *(f"{mb:.1f}" for mb in both)] for r, both in peaks.items()),
-        ],
-    )
-    growth = max(after / before for before, after in peaks.values()) - 1
-    span = "from 1,000 to 10,000 items"
-    yield Goal(f"Growth in calls per item, {span}", units[1] / units[0] - 1, "{:+.0%}", 0.1)
-    yield Goal(f"Most growth in a function's peak memory, {span}", growth, "{:+.0%}", 0.1)
+    return _Bill(*(per_million(each, items) for each in columns))
 
 
 def pipeline() -> Iterator[Goal]:

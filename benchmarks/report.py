@@ -33,3 +33,10 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
     lines = [f"| {' | '.join(map(str, row))} |" for row in (header, *rows)]
     lines.insert(1, "|---" * len(header) + "|")
     print(f"### {title}\n", *lines, "", sep="\n", flush=True)
+
+
+def print_goals(goals: Sequence[Goal]) -> bool:
+    """Return whether each has reached what it must."""
+    if goals:
+        table("Goals", ["measure", "measured", "must reach", "aim"], [g.row() for g in goals])
+    return all(goal.reaches(goal.must) for goal in goals)

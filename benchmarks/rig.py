@@ -15,6 +15,7 @@ from fanfold_tools.local.stack import LocalStack
 
 HERE = Path(__file__).parent
 ITEMS, STAMP, SUMMARISE = (f"{HERE}/app/work.{name}" for name in ("items", "stamp", "summarise"))
+STAMP_ALL = f"{STAMP}_all"
 PATIENCE = 900
 
 
@@ -81,7 +82,6 @@ class Usage(NamedTuple):
     """One function's, over all its invocations so far."""
 
     cpu_seconds: float
-    gb_seconds: float
     peak_mb: float
     log_bytes: int
 
@@ -96,14 +96,10 @@ def usage(stack: LocalStack, name: str) -> dict[str, Usage]:
     for manifest in manifests(stack, name):
         for role, function in manifest.functions.items():
             lines = list(_log(stack, function.log_group))
-            configuration = stack.client("lambda").get_function_configuration(
-                FunctionName=function.name
-            )
             probes = [json.loads(line[6:]) for line in lines if line.startswith("PROBE ")]
             if probes:
                 found[role] = Usage(
                     sum(each["cpu"] for each in probes),
-                    sum(each["wall"] for each in probes) * configuration["MemorySize"] / 1024,
                     max(each["peak_kb"] for each in probes) / 1024,
                     # CloudWatch adds 26 bytes to each line.
                     sum(len(line) + 26 for line in lines if not line.startswith("PROBE ")),

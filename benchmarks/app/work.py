@@ -1,6 +1,7 @@
 """Handlers that do next to nothing, so that what is measured is the orchestration."""
 
-import json
+import base64
+import os
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -8,11 +9,14 @@ from typing import Any
 import fanfold
 
 ITEM_BYTES = 200
+_FIELDS_BYTES = len(f'{{"number":,"at":{time.time_ns()},"text":""}}')
 
 
 def item(number: int) -> dict[str, Any]:
-    fields = {"number": number, "at": time.time_ns(), "text": ""}
-    return fields | {"text": "x" * (ITEM_BYTES - len(json.dumps(fields, separators=(",", ":"))))}
+    """`ITEM_BYTES` as JSON, and random, so that no compression could flatter a figure."""
+    length = ITEM_BYTES - _FIELDS_BYTES - len(str(number))
+    text = base64.b64encode(os.urandom(length)).decode()[:length]
+    return {"number": number, "at": time.time_ns(), "text": text}
 
 
 def items(count: int, context: Any) -> Iterator[dict[str, Any]]:
@@ -21,6 +25,10 @@ def items(count: int, context: Any) -> Iterator[dict[str, Any]]:
 
 def stamp(event: dict[str, Any], context: Any) -> dict[str, Any]:
     return event | {"at": time.time_ns()}
+
+
+def stamp_all(events: list[dict[str, Any]], context: Any) -> list[dict[str, Any]]:
+    return [stamp(event, context) for event in events]
 
 
 def summarise(event: Any, context: Any) -> dict[str, Any]:
