@@ -78,6 +78,22 @@ def test_empty_polls_do_not_end_a_redrive(failed, empty):
     assert delivered(fanfold) == list(range(500))
 
 
+def test_two_thousand_are_each_sent_once_even_those_that_fail_again(failed):
+    fanfold = failed([{"n": n, "do": "fail"} if n % 4 == 0 else n for n in range(2000)])
+
+    def work_goes_on(operation, request, call):
+        fanfold.stack.cloud.sleep(0.01)
+        return call()
+
+    fanfold.intercept = work_goes_on
+    assert fanfold.json("dlq", "redrive") == {"sent": 2000}
+
+    assert delivered(fanfold) == [n for n in range(2000) if n % 4]
+    [failure] = fanfold.json("dlq", "list")
+    assert (failure["count"], failure["error"]) == (500, "KeyError: 'no such thing'")
+    assert {letter.messages[0].round for letter in fanfold.stack.dead_letters()} == {2}
+
+
 def test_a_redrive_that_cannot_reach_the_rest_fails_and_says_how_many(failed):
     fanfold = failed(range(500))
     fanfold.intercept = empty_polls(range(4, 10**6))

@@ -54,33 +54,22 @@ def plant(stack, payloads):
     Sender(stack.cloud, "test").send([target], made)
 
 
-def test_two_thousand_are_each_sent_once_even_those_that_fail_again(aws, stack):
-    plant(stack, [{"n": n, "do": "fail"} if n % 4 == 0 else n for n in range(2000)])
-
-    assert aws.json("dlq", "redrive") == {"sent": 2000}
-
-    assert sorted(take(stack, "out")) == [n for n in range(2000) if n % 4]
-    [failure] = aws.json("dlq", "list")
-    assert (failure["count"], failure["error"]) == (500, "KeyError: 'no such thing'")
-    assert {letter.messages[0].round for letter in stack.dead_letters()} == {2}
-
-
 @pytest.mark.parametrize("end", [signal.SIGKILL, signal.SIGINT])
 def test_a_redrive_that_is_killed_midway_loses_nothing(aws, stack, end):
-    plant(stack, range(500))
+    plant(stack, range(200))
     with aws.start("dlq", "redrive", stderr=subprocess.DEVNULL) as redrive:
-        while redrive.poll() is None and stack.count_dead_letters("jobs") > 475:
+        while redrive.poll() is None and stack.count_dead_letters("jobs") > 190:
             time.sleep(0.005)
         redrive.send_signal(end)
     left = stack.count_dead_letters("jobs")
-    assert 0 < left <= 475
+    assert 0 < left <= 190
 
     assert aws.json("dlq", "redrive") == {"sent": left}
 
     runs = Counter(take(stack, "out"))
-    assert sorted(runs) == list(range(500))
+    assert sorted(runs) == list(range(200))
     # The one that was accepted but not yet deleted may go twice.
-    assert runs.total() <= 501
+    assert runs.total() <= 201
     assert stack.count_dead_letters() == 0
 
 

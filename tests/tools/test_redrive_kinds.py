@@ -102,7 +102,7 @@ def put_event(stack, source, detail, bus="default"):
 @pytest.mark.parametrize(
     ("name", "function", "added"),
     [
-        pytest.param("steps", "obey", {"trail": ["tagger"]}, id="Lambda's failure record"),
+        pytest.param("steps", "obey", {"trail": ["tagger"]}, id="a step"),
         pytest.param("relayed", "obey", {"trail": ["tagger"]}, id="after many retries"),
         pytest.param("queue", "worker", {}, id="our own letter"),
         pytest.param("fifo", "worker", {}, id="FIFO"),
@@ -221,13 +221,17 @@ def test_a_schedule_that_could_not_start_a_function_or_reach_a_queue(stack):
 
 
 def test_rows_that_a_reducers_stream_gave_up_on(stack):
-    with denied(stack, "total--join", "dynamodb:UpdateItem"):
+    # It can neither count the row, nor put it off to its own queue.
+    join = stack.manifest("total")
+    table = join.entry.arn.replace(":sqs:", ":dynamodb:").rpartition(":")[0] + ":table/*"
+    actions = ["dynamodb:UpdateItem", "sqs:SendMessage"]
+    with denied(stack, "total--join", actions, [table, join.entry.arn]):
         stack.send("spray", [1])
     assert redriven(stack, "total", "join", "StreamFailure") == [[1]]
 
 
 def test_a_missed_deadline_is_extended(stack):
-    chain = stack.send("deadline", 1)
+    chain = stack.send("deadline", 1, chain="slow")
     [first] = eventually(lambda: letters(stack, "deadline"))
     assert stack.redrive("deadline") == 1
     [second] = eventually(lambda: letters(stack, "deadline"))
@@ -243,7 +247,7 @@ def test_a_missed_deadline_is_extended(stack):
     [("single", "unmatched", "Late"), ("when", "condition", "TypeError")],
 )
 def test_a_message_that_a_reducer_refused_is_judged_again(stack, name, function, error):
-    chain = stack.send(name, 1)
+    chain = stack.send(name, 1, chain=name)
     take(stack, "out")
     stack.send(name, "bad", chain=chain)
     [before] = letters(stack, name)
@@ -271,9 +275,9 @@ def test_the_cursor_of_a_state_machine_that_could_call_no_function(stack):
     assert redriven(stack, "loop", "worker", "Unreachable") == [[1, 2]]
 
 
-def test_a_retry_that_a_change_of_settings_left_waiting(stack):
+def test_a_retry_that_the_relay_never_sent(stack):
     manifest = stack.manifest("steps")
-    queue = Target("queue", "arn:aws:sqs:us-east-1::", manifest.queues["fanfold-relay"].url)
+    queue = Target("queue", "arn:aws:sqs:us-east-1::", manifest.dead_letter_queues["obey"].url)
     task = {"retry": manifest.functions["obey"].name, "task": {}}
     waiting = Message("chain", "id", {}, route=("tagger",), attempt=1, task=task)
     Sender(stack.cloud, "test").post(queue._replace(bucket=manifest.bucket), waiting)

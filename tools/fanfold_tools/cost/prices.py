@@ -9,6 +9,7 @@ PER_MILLION = {
     "dynamodb": 0.0,  # billed in units instead
     "dynamodb:ReadUnits": 0.125,
     "dynamodb:WriteUnits": 0.625,
+    "events:DescribeEventBus": 0.0,
     "events:PutEvents": 1.0,
     "lambda:GBSeconds": 13.33,  # arm64
     "lambda:Invoke": 0.20,
