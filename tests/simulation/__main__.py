@@ -12,13 +12,15 @@ from simulation.sabotage import hunt, without
 from simulation.scenarios import SABOTAGE, SCENARIOS
 from simulation.schedule import play
 
-_RUNS = 300
+# They are shared among the scenarios, so that adding one does not make the run longer.
+_ALL_RUNS = 10_000
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m simulation", description=__doc__)
+    share = _ALL_RUNS // len(SCENARIOS)
     parser.add_argument("scenario", nargs="?", help="its name, or a part of several names")
-    parser.add_argument("--runs", type=int, default=_RUNS, help="schedules for each scenario")
+    parser.add_argument("--runs", type=int, default=share, help="schedules for each scenario")
     parser.add_argument("--seed", type=int, help="print this one schedule of the scenario")
     parser.add_argument("--without", choices=SABOTAGE, help="with --seed: a safeguard to take out")
     given = parser.parse_args()

@@ -220,6 +220,19 @@ def test_calls_are_counted_in_billed_units(stack):
     }
 
 
+@pytest.mark.faults(seeds=25)
+def test_faults_alone_change_no_result_and_leave_no_dead_letter(fanfold_stack):
+    stack = fanfold_stack(program)
+    inputs = {"sum": [1, 2, 3], "steps": 1, "loop": {"left": 3}, "sender": 1, "lane": {"key": "k"}}
+    for name, payload in inputs.items():
+        stack.send(name, payload)
+    stack.wait()
+    assert stack.dead_letters() == []
+    assert (set(stack.received("sums")), set(stack.received("stepped"))) == ({12}, {4})
+    assert set(stack.handled("listener.worker")) == {1}
+    assert stack.received("looped")[0] == {"left": 0}
+
+
 def test_a_wrong_name_is_refused_with_the_right_one(stack):
     with pytest.raises(LookupError, match=r"no function named 'sum\.workr'.*sum\.worker"):
         stack.handled("sum.workr")

@@ -250,8 +250,12 @@ def test_a_later_program_that_looks_a_queue_up_finds_what_is_in_it(fanfold_stack
 RETRIES = 1
 
 
+def retries():
+    return RETRIES
+
+
 def varying():
-    pulumi.export("runs", [RETRIES, os.environ.get("FLAVOUR"), os.urandom(8).hex()])
+    pulumi.export("runs", [retries(), os.environ.get("FLAVOUR"), os.urandom(8).hex()])
 
 
 def test_a_program_runs_again_only_when_its_inputs_change(monkeypatch):

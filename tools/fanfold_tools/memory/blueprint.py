@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from fanfold.contract.wiring import VARIABLE, Wiring, read_wiring
@@ -39,6 +40,10 @@ class Function:
 
     def __str__(self) -> str:
         return f"{self.wiring.component}.{self.wiring.function}"
+
+
+# Who makes a call. None is a test or an operator.
+Caller = Function | None
 
 
 class Blueprint:
@@ -101,14 +106,22 @@ def blueprint_of(
 def _identity(program: Program) -> Hashable:
     """Differs once a test has edited the program's files, or a variable that it names."""
     if inspect.isfunction(program):
-        named = inspect.getclosurevars(program)
-        return program, repr((named.nonlocals, named.globals))
+        return program, _variables(program, set())
     if callable(program):
         return object()  # nothing can be known of it, so it runs each time
     path = Path(program).resolve()
     folder = path if path.is_dir() else path.parent
     files = sorted(each for ending in ("py", "y*ml") for each in folder.glob(f"*.{ending}"))
     return path, tuple(each.read_bytes() for each in files)
+
+
+def _variables(function: FunctionType, seen: set[FunctionType]) -> str:
+    """What a function names, and what is named by the functions of its module that it names."""
+    seen.add(function)
+    scopes = inspect.getclosurevars(function)
+    values = [*scopes.nonlocals.values(), *scopes.globals.values()]
+    helpers = (v for v in values if inspect.isfunction(v) and v.__module__ == function.__module__)
+    return repr(values) + "".join(_variables(each, seen) for each in helpers if each not in seen)
 
 
 def _run(

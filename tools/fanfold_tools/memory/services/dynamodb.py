@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from fanfold.contract.limits import DAY, KB, MB
-from fanfold_tools.memory.blueprint import Blueprint, Json
+from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
 from fanfold_tools.memory.errors import AwsError, require
 from fanfold_tools.memory.services import expressions
 from fanfold_tools.memory.services.expressions import attribute, plain
-from fanfold_tools.memory.services.sqs import Caller
 
 if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account

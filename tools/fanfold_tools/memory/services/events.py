@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.contract.codec import json_or_text
 from fanfold.contract.limits import BATCH_ENTRIES, MB
-from fanfold_tools.memory.blueprint import Blueprint, Json
+from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
 from fanfold_tools.memory.errors import AwsError, NotModelled, require
 from fanfold_tools.memory.services.patterns import matches
-from fanfold_tools.memory.services.sqs import Caller
 from fanfold_tools.mock_engine import ACCOUNT
 
 if TYPE_CHECKING:

@@ -13,11 +13,10 @@ from fanfold.contract.limits import (
     LAMBDA_MAX_RETRIES,
     SYNC_BYTES,
 )
-from fanfold_tools.memory.blueprint import Blueprint, Function, Json
+from fanfold_tools.memory.blueprint import Blueprint, Caller, Function, Json
 from fanfold_tools.memory.errors import AwsError, Crash, NotModelled, require
 from fanfold_tools.memory.sandbox import Sandbox
 from fanfold_tools.memory.services.mappings import Mapping, QueueMapping, StreamMapping
-from fanfold_tools.memory.services.sqs import Caller
 
 if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account

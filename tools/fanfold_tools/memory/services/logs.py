@@ -5,9 +5,8 @@ import shlex
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
-from fanfold_tools.memory.blueprint import Blueprint, Function, Json
+from fanfold_tools.memory.blueprint import Blueprint, Caller, Function, Json
 from fanfold_tools.memory.errors import NotModelled
-from fanfold_tools.memory.services.sqs import Caller
 
 if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account

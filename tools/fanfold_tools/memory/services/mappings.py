@@ -13,7 +13,7 @@ from fanfold.contract.codec import json_or_text
 from fanfold.contract.limits import BATCH_ENTRIES, DAY, SYNC_BYTES
 from fanfold_tools.memory.blueprint import Function, Json
 from fanfold_tools.memory.services.patterns import matches
-from fanfold_tools.memory.services.sqs import Queued
+from fanfold_tools.memory.services.queue import Queued
 from fanfold_tools.memory.world import Turn
 
 if TYPE_CHECKING:

@@ -13,9 +13,8 @@ from urllib.parse import quote_plus
 from botocore.response import StreamingBody
 
 from fanfold.contract.limits import DAY
-from fanfold_tools.memory.blueprint import Blueprint, Json
+from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
 from fanfold_tools.memory.errors import AwsError
-from fanfold_tools.memory.services.sqs import Caller
 
 if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account

@@ -8,10 +8,9 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from fanfold.contract.limits import KB
-from fanfold_tools.memory.blueprint import Blueprint, Json
+from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
 from fanfold_tools.memory.errors import AwsError, require
 from fanfold_tools.memory.services.cron import firings
-from fanfold_tools.memory.services.sqs import Caller
 from fanfold_tools.memory.world import Kind, Turn
 
 if TYPE_CHECKING:

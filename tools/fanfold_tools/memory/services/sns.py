@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.contract.codec import json_or_text
 from fanfold.contract.limits import SNS_BYTES
-from fanfold_tools.memory.blueprint import Blueprint, Json
+from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
 from fanfold_tools.memory.errors import AwsError, require
 from fanfold_tools.memory.services.patterns import matches
-from fanfold_tools.memory.services.sqs import Caller, each_entry, message_size
+from fanfold_tools.memory.services.queue import message_size
+from fanfold_tools.memory.services.sqs import each_entry
 
 if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from fanfold_tools.memory.blueprint import Blueprint, Json
+from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
 from fanfold_tools.memory.errors import AwsError
-from fanfold_tools.memory.services.sqs import Caller
 
 
 class SSM:

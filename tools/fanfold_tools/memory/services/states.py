@@ -10,10 +10,9 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from fanfold.contract.limits import DAY, KB
-from fanfold_tools.memory.blueprint import Blueprint, Json
+from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
 from fanfold_tools.memory.errors import AwsError, NotModelled, require
 from fanfold_tools.memory.services.lambda_ import THROTTLED
-from fanfold_tools.memory.services.sqs import Caller
 
 if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account

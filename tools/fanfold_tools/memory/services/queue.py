@@ -1,0 +1,221 @@
+"""One SQS queue, standard or FIFO, with its delays, visibility and redrive policy."""
+
+import hashlib
+import json
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from fanfold.contract.limits import DAY, KB, SQS_MAX_DELAY
+from fanfold_tools.memory.blueprint import Json
+from fanfold_tools.memory.errors import require
+from fanfold_tools.memory.world import Kind, Turn
+
+if TYPE_CHECKING:
+    from fanfold_tools.memory.account import Account
+
+_DEDUPLICATION_SECONDS = 300
+INVALID = "InvalidParameterValue"
+# SQS takes only the characters of XML.
+_ILLEGAL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+@dataclass(eq=False, slots=True)
+class Queued:
+    id: str
+    body: str
+    sent: float
+    attributes: Mapping[str, Json]
+    group: str = ""
+    receives: int = 0
+    receipt: str = ""  # of the latest receive
+    is_hidden: bool = False
+    reveal: Turn | None = None  # what will end its hiding
+
+    def system_attributes(self) -> dict[str, str]:
+        return {
+            "SentTimestamp": str(int(self.sent * 1000)),
+            "ApproximateReceiveCount": str(self.receives),
+            **({"MessageGroupId": self.group} if self.group else {}),
+        }
+
+    def as_received(self) -> Json:
+        return {
+            "MessageId": self.id,
+            "ReceiptHandle": self.receipt,
+            "Body": self.body,
+            "Attributes": self.system_attributes(),
+            **({"MessageAttributes": dict(self.attributes)} if self.attributes else {}),
+        }
+
+
+class Queue:
+    def __init__(self, account: "Account", outputs: Json) -> None:
+        self.account, self.world = account, account.world
+        self.arn: str = outputs["arn"]
+        self.is_fifo = self.arn.endswith(".fifo")
+        self.visibility: int = outputs.get("visibilityTimeoutSeconds", 30)
+        self.redrive: Json = json.loads(outputs.get("redrivePolicy") or "{}")
+        self.messages: dict[Queued, None] = {}  # an ordered set
+        # The mappings that read it. With none, no message in it counts as work.
+        self.readers: list[Callable[[], None]] = []
+        self._outputs = outputs
+        self._holds_timers = (outputs.get("tags") or {}).get("fanfold:delayed") == "timers"
+        self._visible: deque[Queued] = deque()  # of a standard queue
+        self._groups: dict[str, deque[Queued]] = {}  # of a FIFO queue
+        self._in_flight: Counter[str] = Counter()  # by FIFO group
+        self._receipts: dict[str, Queued] = {}
+        self._seen: dict[str, float] = {}  # when each deduplication id was first sent
+
+    def send(self, entry: Json) -> str:
+        body, attributes = entry["MessageBody"], entry.get("MessageAttributes") or {}
+        delay, group = entry.get("DelaySeconds", 0), entry.get("MessageGroupId", "")
+        most = self._outputs.get("maxMessageSize", 256 * KB)
+        require(0 < message_size(body, attributes) <= most, f"It takes 1 to {most} bytes.", INVALID)
+        require(not _ILLEGAL.search(body), "Invalid binary character.", "InvalidMessageContents")
+        require(type(delay) is int and 0 <= delay <= SQS_MAX_DELAY, "Bad DelaySeconds.", INVALID)
+        message = Queued(self.world.token(), body, self.world.now, attributes, group)
+        if self.is_fifo:
+            require(group and not delay, "A FIFO queue needs a group, and no delay.", INVALID)
+            if self._is_repeat(entry):
+                return message.id
+        else:
+            require("MessageDeduplicationId" not in entry, "It is no FIFO queue.", INVALID)
+        self.add(
+            message, delay if "DelaySeconds" in entry else self._outputs.get("delaySeconds", 0)
+        )
+        return message.id
+
+    def _is_repeat(self, entry: Json) -> bool:
+        identity = entry.get("MessageDeduplicationId", "")
+        if not identity:
+            by_content = self._outputs.get("contentBasedDeduplication")
+            require(by_content, "A FIFO queue needs a MessageDeduplicationId.", INVALID)
+            identity = hashlib.sha256(entry["MessageBody"].encode()).hexdigest()
+        if self._outputs.get("deduplicationScope") == "messageGroup":
+            identity += f" {entry['MessageGroupId']}"
+        if (
+            identity in self._seen
+            and self.world.now < self._seen[identity] + _DEDUPLICATION_SECONDS
+        ):
+            return True
+        self._seen[identity] = self.world.now
+        return False
+
+    def add(self, message: Queued, delay: float = 0) -> None:
+        self.messages[message] = None
+        self.account.note_arrival(self.arn, message.body)
+        if self.is_fifo:
+            self._groups.setdefault(message.group, deque()).append(message)
+        elif delay and self._holds_timers:
+            message.is_hidden = True
+            seconds = delay + self.world.delay()
+            message.reveal = self.world.later(seconds, self._reveal, message, kind=Kind.TIMER)
+            return
+        elif self.readers:
+            delay += self.world.delay()  # this is what reorders a standard queue
+        self.hide(message, delay)
+
+    def hide(self, message: Queued, seconds: float) -> None:
+        """Make it visible after so long, whatever was to happen before."""
+        self.world.cancel(message.reveal)
+        if seconds <= 0:
+            self._reveal(message)
+            return
+        self._set_hidden(message, True)
+        kind = Kind.WORK if self.readers else Kind.PASSIVE
+        message.reveal = self.world.later(seconds, self._reveal, message, kind=kind)
+
+    def _set_hidden(self, message: Queued, is_hidden: bool) -> None:
+        if self.is_fifo:
+            self._in_flight[message.group] += is_hidden - message.is_hidden
+        message.is_hidden = is_hidden
+
+    def _reveal(self, message: Queued) -> None:
+        self._set_hidden(message, False)
+        message.reveal = None
+        if not self.is_fifo:
+            self._visible.append(message)
+        for wake in self.readers:
+            wake()
+
+    def available(self) -> int:
+        """How many could be received now. Of a FIFO queue, 1 stands for any number."""
+        if self.is_fifo:
+            return int(any(not self._in_flight[group] for group in self._groups))
+        return len(self._visible)
+
+    def receive(self, most: int, most_bytes: float = float("inf")) -> list[Queued]:
+        """Take messages, which stay hidden until the caller deletes them or calls `hide`."""
+        batch: list[Queued] = []
+        ready = self._next_in_order(most) if self.is_fifo else self._visible
+        while ready and len(batch) < most and (most_bytes := most_bytes - len(ready[0].body)) > 0:
+            message = ready.popleft()
+            if message not in self.messages or self._is_spent(message):
+                continue
+            self._receipts.pop(message.receipt, None)
+            message.receives += 1
+            message.receipt = self.world.token()
+            self._receipts[message.receipt] = message
+            self._set_hidden(message, True)
+            batch.append(message)
+            if self.readers and not self.is_fifo and self.account.faults.strikes("duplicate"):
+                copy = replace(message, receives=message.receives - 1, receipt="")
+                self.messages[copy] = None
+                self.hide(copy, self.world.delay())
+        return batch
+
+    def _next_in_order(self, most: int) -> deque[Queued]:
+        ready: deque[Queued] = deque()
+        for group, messages in self._groups.items():
+            if not self._in_flight[group]:
+                ready += [messages[place] for place in range(min(most, len(messages)))]
+            if len(ready) >= most:
+                break
+        return ready
+
+    def _is_spent(self, message: Queued) -> bool:
+        """Remove a message that has been received too often, or kept too long."""
+        retention = self._outputs.get("messageRetentionSeconds", 4 * DAY)
+        # A dead letter stays, so that a test that skips a month still finds it.
+        if self.readers and self.world.now - message.sent > retention:
+            self.world.note("SQS expires", message.id, "in", self.arn)
+            self.delete(message)
+            return True
+        if self.redrive and message.receives >= int(self.redrive["maxReceiveCount"]):
+            self.delete(message)
+            moved = replace(message, receipt="", reveal=None)
+            self.account.sqs.queue(self.redrive["deadLetterTargetArn"]).add(moved)
+            return True
+        return False
+
+    def delete(self, message: Queued) -> None:
+        if message not in self.messages:
+            return
+        del self.messages[message]
+        self._receipts.pop(message.receipt, None)
+        self.world.cancel(message.reveal)
+        self._set_hidden(message, False)
+        if self.is_fifo:
+            self._groups[message.group].remove(message)
+            if not self._groups[message.group]:
+                del self._groups[message.group]
+
+    def holder_of(self, receipt: str) -> Queued | None:
+        return self._receipts.get(receipt)
+
+    def counts(self) -> list[int]:
+        """How many are visible, in flight and delayed."""
+        states = Counter(each.is_hidden * (1 if each.receives else 2) for each in self.messages)
+        return [states[state] for state in range(3)]
+
+
+def message_size(body: str, attributes: Mapping[str, Json]) -> int:
+    """A message's size as SQS and SNS count it."""
+    size = len(body) if body.isascii() else len(body.encode(errors="replace"))
+    for name, attribute in attributes.items():
+        parts = name, *attribute.values()
+        size += sum(len(p.encode(errors="replace") if isinstance(p, str) else p) for p in parts)
+    return size
