@@ -1,17 +1,25 @@
 """What the end-to-end tests share."""
 
 import json
+import os
 import time
 from pathlib import Path
 
 import pulumi
 import pulumi_aws as aws
 
+import fanfold_tools
 import pulumi_fanfold as ff
 from fanfold.contract.codec import json_or_text
 
 APP = Path(__file__).parent / "app"
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def any_stack(program, **options):
+    """For tests that need no real process. With TEST_STACK=local, they also check IAM."""
+    kind = os.environ.get("TEST_STACK", "memory")
+    return getattr(fanfold_tools, f"{kind}_stack")(program, **options)
 
 
 def work(function):
@@ -58,12 +66,12 @@ def take(stack, name):
     return bodies
 
 
-def eventually(look):
+def eventually(look, sleep=time.sleep):
     """For what a timer causes, which `stack.wait` does not wait for."""
     deadline = time.monotonic() + 60
     while not (found := look()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.2)
+        sleep(0.2)
     return found
 
 
@@ -77,7 +85,7 @@ def letters(stack, name=None, **filters):
 
 
 def invoke(stack, component, function, event, kind="Event"):
-    name = stack.component(component)["functions"][function]["name"]
+    name = stack.manifest(component).functions[function].name
     answer = stack.client("lambda").invoke(
         FunctionName=name, InvocationType=kind, Payload=json.dumps(event)
     )
@@ -85,7 +93,7 @@ def invoke(stack, component, function, event, kind="Event"):
 
 
 def log_lines(stack, component, function):
-    group = stack.component(component)["functions"][function]["log_group"]
+    group = stack.manifest(component).functions[function].log_group
     pages = stack.client("logs").get_paginator("filter_log_events").paginate(logGroupName=group)
     return [
         line for page in pages for event in page["events"] for line in event["message"].splitlines()

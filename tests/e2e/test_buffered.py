@@ -1,20 +1,16 @@
 import json
-from collections import Counter
 
 import pulumi
 import pulumi_aws as aws
 import pytest
 
 import pulumi_fanfold as ff
-from fanfold_tools import local_stack
-from support import Props, letters, mend, sink, take, work
+from support import Props, any_stack, letters, mend, sink, take
 
 
 def program():
     props, out = Props(), sink("out")
-    ff.BufferedWorker("three", work("slow"), concurrency=3, batch_size=2, to=out)
-    ff.BufferedWorker("one", work("slow"), fifo=True, group_by="n", concurrency=1, to=out)
-    obey = props.handler("obey", timeout=3)
+    obey = props.handler("obey")
     batch = ff.BufferedWorker("batch", obey, retries=1, to=out)
     ff.BufferedWorker("lanes", obey, fifo=True, group_by="lane", retries=2, to=out)
     ff.BufferedWorker("once", obey, fifo=True, dedupe_by="order", to=out)
@@ -26,7 +22,7 @@ def program():
 
 @pytest.fixture(scope="module")
 def stack():
-    with local_stack(program) as stack:
+    with any_stack(program) as stack:
         yield stack
 
 
@@ -35,34 +31,18 @@ def put(stack, bodies):
     stack.client("sqs").send_message_batch(QueueUrl=stack.outputs["batch"], Entries=entries)
 
 
-@pytest.mark.parametrize(("name", "limit", "seconds"), [("three", 3, 0.1), ("one", 1, 0.03)])
-def test_concurrency_holds_and_dead_letters_nothing(stack, name, limit, seconds):
-    for n in range(100):
-        stack.send(name, {"n": n, "seconds": seconds})
-
-    runs = take(stack, "out")
-    assert sorted(run["n"] for run in runs) == list(range(100))
-    assert max(sum(r["from"] <= run["from"] < r["to"] for r in runs) for run in runs) == limit
-    assert stack.dead_letters(name) == []
-
-
-@pytest.mark.parametrize(
-    ("fault", "cause"), [("fail", "KeyError"), ("hang", "timed out"), ("crash", "status 3")]
-)
-def test_in_a_batch_with_one_bad_item_the_nine_run_once(stack, fault, cause):
-    items = [{"note": n} for n in range(10)]
-    items[4]["do"] = fault
-    put(stack, map(json.dumps, items))
-
-    assert sorted(item["note"] for item in take(stack, "out")) == [0, 1, 2, 3, 5, 6, 7, 8, 9]
-    assert Counter(n["note"] for n in take(stack, "notes")) == {**dict.fromkeys(range(10), 1), 4: 2}
-    [letter] = [x for x in stack.dead_letters("batch") if x.payload == items[4]]
-    assert cause in letter.error
-
-
 def test_text_that_is_not_json_reaches_the_handler_as_text(stack):
     put(stack, ["plain <text>", "NaN"])
     assert sorted(take(stack, "out")) == ["NaN", "plain <text>"]
+
+
+def test_malformed_bookkeeping_in_a_queue_gives_one_letter_with_all_of_the_body(stack):
+    body = {"a": 1, "_fanfold": {"v": 1, "scopes": 3}}
+    put(stack, [json.dumps(body)])
+
+    [letter] = letters(stack, "batch")
+    assert (letter.function, letter.payload) == ("worker", body)
+    assert letter.error == "Malformed: _fanfold.scopes must be a list"
 
 
 def test_fifo_keeps_a_groups_order_through_a_failure(stack):

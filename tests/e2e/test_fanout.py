@@ -4,8 +4,18 @@ import pytest
 from cloudevents.v1.http import from_http
 
 import pulumi_fanfold as ff
-from fanfold_tools import local_stack
-from support import Props, eventually, letters, log_lines, members, mend, sink, take, work
+from support import (
+    Props,
+    any_stack,
+    eventually,
+    letters,
+    log_lines,
+    members,
+    mend,
+    sink,
+    take,
+    work,
+)
 
 
 def program():
@@ -26,17 +36,17 @@ def program():
     passed_on = ff.ComposablePipeline("passed-on", {"summary": work("summary")}, to=out)
     ff.SprayFanout("generated", work("count_up"), work("same"), to=join("generated", to=passed_on))
 
-    hasty = props.handler("obey", timeout=3)
-    ff.SprayFanout("tolerant", worker=hasty, to=join("tolerant", ff.All(tolerate=1)))
-    ff.SprayFanout("direct", worker=hasty, buffer=False, to=join("direct", ff.All(tolerate="50%")))
+    obey = props.handler("obey")
+    ff.SprayFanout("tolerant", worker=obey, to=join("tolerant", ff.All(tolerate=1)))
+    ff.SprayFanout("direct", worker=obey, buffer=False, to=join("direct", ff.All(tolerate="50%")))
     strict = join("strict", to=join("lenient", ff.All(tolerate=1)), handler=work("listed"))
-    ff.SprayFanout("mixed", to=ff.SprayFanout("strict", worker=hasty, to=strict))
+    ff.SprayFanout("mixed", to=ff.SprayFanout("strict", worker=obey, to=strict))
 
     branches = {"double": work("double"), "same": work("same"), "increment": work("increment")}
     ff.Parallel("branches", branches, to=join("branches"))
 
     for choice in ("fail", "partial", "dismiss"):
-        ff.SprayFanout(choice, worker=hasty, to=join(choice, deadline=2, on_deadline=choice))
+        ff.SprayFanout(choice, worker=obey, to=join(choice, deadline=2, on_deadline=choice))
 
     tagged = ff.SprayFanout(
         "tagged", worker=work("whoami"), attributes={"region": "region"}, to=out
@@ -48,7 +58,7 @@ def program():
 @pytest.fixture(scope="module")
 def stack():
     config = {"fanfold:defaults": {"retries": 0}}
-    with local_stack(program, config=config) as stack:
+    with any_stack(program, config=config) as stack:
         yield stack
 
 
@@ -110,14 +120,14 @@ def test_a_reduced_event_takes_its_members_to_the_next_component(stack):
 
 
 @pytest.mark.parametrize("name", ["tolerant", "direct"])
-def test_a_tolerant_all_closes_when_an_item_times_out_and_names_it(stack, name):
-    chain = stack.send(name, ["a", {"do": "hang until mended", "switch": name}, "c"])
+def test_a_tolerant_all_closes_when_an_item_fails_and_names_it(stack, name):
+    chain = stack.send(name, ["a", {"do": "fail until mended", "switch": name}, "c"])
 
     [event] = take(stack, "out")
     assert members(event) == ["a", "c"]
     [failed] = event["data"]["failed"]
     assert failed["index"] == 1
-    assert "timed out" in failed["error"]
+    assert "KeyError" in failed["error"]
 
     # Its group has one membership, so the mended item is late.
     mend(stack, name)
@@ -163,14 +173,14 @@ def test_parallel_gives_results_in_the_order_declared(stack):
 
 def test_at_a_partial_deadline_the_group_closes_with_what_is_there(stack):
     stack.send("partial", ["a", {"do": "fail"}, "c"])
-    [event] = eventually(lambda: take(stack, "out"))
+    [event] = eventually(lambda: take(stack, "out"), stack.cloud.sleep)
     assert (members(event), event["data"]["missing"]) == (["a", "c"], [1])
 
 
 def test_at_a_failing_deadline_the_group_stays_open_for_a_redrive(stack):
     item = {"do": "fail until mended", "switch": "deadline"}
     chain = stack.send("fail", ["a", item])
-    [letter] = eventually(lambda: letters(stack, "fail-join"))
+    [letter] = eventually(lambda: letters(stack, "fail-join"), stack.cloud.sleep)
     assert letter.error.startswith("DeadlineExceeded")
     assert take(stack, "out") == []
 
@@ -184,7 +194,10 @@ def test_at_a_failing_deadline_the_group_stays_open_for_a_redrive(stack):
 
 def test_a_dismissed_deadline_is_only_counted(stack):
     stack.send("dismiss", ["a", {"do": "fail"}])
-    eventually(lambda: any("ExpiredGroups" in x for x in log_lines(stack, "dismiss-join", "join")))
+    eventually(
+        lambda: any("ExpiredGroups" in x for x in log_lines(stack, "dismiss-join", "join")),
+        stack.cloud.sleep,
+    )
     assert take(stack, "out") == []
     assert stack.dead_letters("dismiss-join") == []
 

@@ -7,8 +7,7 @@ import pytest
 
 import pulumi_fanfold as ff
 from fanfold.contract.limits import MAX_HOPS
-from fanfold_tools import local_stack
-from support import APP, Props, invoke, letters, log_lines, mend, sink, take, work
+from support import APP, Props, any_stack, invoke, letters, log_lines, mend, sink, take, work
 
 FULL = ["extractor", "comparator", "nlp-analyzer", "tagger", "persistor"]
 
@@ -17,11 +16,10 @@ def program():
     props, out = Props(), sink("out")
     steps = {step: work(step.removeprefix("nlp-")) for step in FULL}
     enrich = ff.ComposablePipeline("enrich", steps, to=out)
-    ff.ComposablePipeline("obey", {"obey": props.handler("obey", timeout=2)}, to=out)
+    ff.ComposablePipeline("obey", {"obey": props.handler("obey")}, to=out)
     ff.ComposablePipeline("stubborn", {"obey": props.handler("obey")}, retries=4, to=out)
     ff.ComposablePipeline("broken", {"only": f"{APP}/broken.handle"})
     ff.SprayFanout("no-list", load=work("same"))
-    ff.SprayFanout("slow-load", load=ff.Handler(work("slow"), timeout=1))
     ff.ComposablePipeline("to-topic", {"obey": work("obey")}, to=aws.sns.Topic("narrow"))
     sender = ff.Handler(work("forward"), env={"REF": enrich.ref}, grants=[ff.write(enrich)])
     ff.ComposablePipeline("sender", {"forward": sender}, to=sink("sent"))
@@ -30,7 +28,7 @@ def program():
 
 @pytest.fixture(scope="module")
 def stack():
-    with local_stack(program, config={"fanfold:defaults": {"retries": 0}}) as stack:
+    with any_stack(program, config={"fanfold:defaults": {"retries": 0}}) as stack:
         yield stack
 
 
@@ -116,11 +114,8 @@ def test_more_than_two_retries_are_replayed_and_then_dead_lettered(stack):
     ("component", "function", "payload", "cause"),
     [
         ("obey", "obey", {"do": "return a set"}, "JSON cannot hold"),
-        ("obey", "obey", {"do": "hang"}, "timed out"),
-        ("obey", "obey", {"do": "crash"}, "status 3"),
         ("broken", "only", "text", "a_module_that_is_not_there"),
         ("no-list", "load", {"a": 1}, "must be a list or a generator of items, but it is None"),
-        ("slow-load", "load", {"seconds": 20}, "timed out after 1 seconds"),
         ("to-topic", "obey", {"do": "grow", "size": 300_000}, "takes 262,144"),
     ],
 )

@@ -42,4 +42,4 @@ def test_a_handler_works_under_powertools_logger_and_idempotency(stack, name):
     first, second = results
     assert first == second
     [line] = [json.loads(line) for line in log_lines(stack, name, "worker") if "charged" in line]
-    assert line["function_name"] == stack.component(name)["functions"]["worker"]["name"]
+    assert line["function_name"] == stack.manifest(name).functions["worker"].name
