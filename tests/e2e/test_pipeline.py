@@ -92,6 +92,13 @@ def test_a_failure_keeps_a_payload_of_nearly_1_mb(stack):
     assert letter.payload == event
 
 
+def test_a_step_that_is_called_alone_keeps_what_lambdas_failure_record_could_not(stack):
+    """The function cannot tell whether its caller is waiting."""
+    event = {"do": "fail", "pad": "x" * 1_048_500}
+    letter = new_letter(stack, lambda: invoke(stack, "obey", "obey", event, "RequestResponse"))
+    assert letter.payload == event
+
+
 def test_a_route_that_never_ends_stops_in_the_dlq(stack):
     letter = new_letter(stack, lambda: stack.send("enrich", {"forever": True}))
     assert f"more than {MAX_HOPS} hops" in letter.error

@@ -62,7 +62,9 @@ class AsyncFunctions:
     ) -> Target:
         """`downstream` is what waits for what enters this function."""
         context, settings = self.context, spec.settings
-        _check_max_age(f"{context.name}.{spec.key}", settings["max_age"])
+        # With a rate, a message waits in a queue and not in Lambda.
+        event_age = None if settings["rate"] else settings["max_age"]
+        _check_max_age(f"{context.name}.{spec.key}", event_age)
         dlq = self.dead_letter_queue(spec.key)
         assert self._relay
         spec = replace(
@@ -79,7 +81,7 @@ class AsyncFunctions:
             aws.lambda_.FunctionEventInvokeConfig,
             function,
             maximum_retry_attempts=0,
-            maximum_event_age_in_seconds=settings["max_age"] or limits.LAMBDA_MAX_EVENT_AGE,
+            maximum_event_age_in_seconds=event_age or limits.LAMBDA_MAX_EVENT_AGE,
             destination_config={"on_failure": {"destination": self._relay.queue.arn}},
         )
         alarm(
@@ -114,16 +116,19 @@ class AsyncFunctions:
         if not spec.handler or spec.entry == "on_error":
             return create_function(context, spec, timeout=timeout, reserved=settings["concurrency"])
         # A rate needs a queue for its backlog. It is always there, so that taking a rate away
-        # deletes no message, and it is read only while there is a rate.
+        # deletes no message. It is read only while there is a rate, because polling costs money.
+        is_rated = bool(settings["rate"])
         one_at_a_time = settings | {"batch_size": 1, "batch_window": None}
-        if not settings["rate"]:
+        if not is_rated:
             one_at_a_time["concurrency"] = None
-        backlog = QueueConsumer(context, spec.key, one_at_a_time, timeout=timeout, dlq=dlq)
-        reserved = None if settings["rate"] else settings["concurrency"]
+        backlog = QueueConsumer(
+            context, spec.key, one_at_a_time, timeout=timeout, dlq=dlq, is_read=is_rated
+        )
+        reserved = None if is_rated else settings["concurrency"]
         function = create_function(
             context, backlog.as_reader(spec), timeout=backlog.timeout, reserved=reserved
         )
-        if settings["rate"]:
+        if is_rated:
             backlog.map_to(function)
         return function
 

@@ -42,10 +42,13 @@ class QueueConsumer:
         dedupes_across_groups: bool = False,
         timeout: int | None = None,
         dlq: "aws.sqs.Queue | None" = None,
+        is_read: bool = True,
         **tags: str,
     ) -> None:
+        """What is left in a queue that `is_read` no longer counts as dead letters."""
         _check(f"{context.name}.{key}", settings, fifo is True)
         self.context, self.key, self.settings = context, key, settings
+        self._is_read = is_read
         needed = timeout or time_for_calls(context, settings, settings["batch_size"])
         # The longer a function can wait for its turns at a rate, the less it has to put back.
         self.timeout = (
@@ -94,16 +97,13 @@ class QueueConsumer:
             tags=context.tags(**tags),
         )
         # SQS deletes what is too old, without a dead letter.
-        alarm(
-            context,
-            (key, "backlog"),
-            "AWS/SQS",
-            "ApproximateAgeOfOldestMessage",
-            {"QueueName": queue.name},
-            f"a message has waited 7 days for {self.key}, and is lost after 14",
-            "status",
-            threshold=limits.SQS_RETENTION // 2,
-        )
+        problem = f"a message has waited 7 days for {self.key}, and is lost after 14"
+        command, seconds = "status", limits.SQS_RETENTION // 2
+        if not self._is_read:
+            problem = f"{self.key} has lost its rate, and the messages that waited need a redrive"
+            command, seconds = "dlq redrive", 1
+        metric, dimensions = "ApproximateAgeOfOldestMessage", {"QueueName": queue.name}
+        alarm(context, (key, "backlog"), "AWS/SQS", metric, dimensions, problem, command, seconds)
         context.queues[key] = queue
         context.manifest.queues[key] = when_known(manifest.Queue, queue.name, queue.url)
         return queue
@@ -198,7 +198,7 @@ def _max_receives(context: Context, key: str, settings: Settings, may_be_fifo: b
             f"{attempts + _SPARE_RECEIVES} deliveries, and SQS allows {limits.SQS_MAX_RECEIVES}. "
             "Lower retries or batch_size."
         )
-    if may_be_fifo and settings["rate"]:
+    if may_be_fifo and (settings["rate"] or (context.on_error and context.on_error["rate"])):
         return limits.SQS_MAX_RECEIVES  # it also waits in place, when no turn comes in time
     return max(5, attempts + _SPARE_RECEIVES)
 

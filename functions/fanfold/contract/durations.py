@@ -13,7 +13,8 @@ _SPELLINGS = {
     604_800: "w week weeks",
 }
 UNITS = {word: seconds for seconds, words in _SPELLINGS.items() for word in words.split()}
-_PART = r"(\d+(?:\.\d*)?)\s*([a-z]+)\s*"
+_PART = r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)\s*"
+_BETWEEN_PARTS = r"(?<=[a-z])(?:,? and |, ?)"
 
 
 def exact_seconds(value: object) -> float:
@@ -24,6 +25,7 @@ def exact_seconds(value: object) -> float:
     # A capital M alone could mean months.
     if isinstance(value, str) and not re.search(r"M\b", value):
         words = re.sub(r"^([\d.]+)$", r"\1s", value.strip().lower())
+        words = re.sub(_BETWEEN_PARTS, " ", words)
         parts = re.findall(_PART, words)
         if re.fullmatch(f"({_PART})+", words) and all(unit in UNITS for _, unit in parts):
             return round(sum(float(amount) * UNITS[unit] for amount, unit in parts), 6)

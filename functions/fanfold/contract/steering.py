@@ -21,8 +21,13 @@ class Retry(Exception):
     It uses an attempt, as any other error does. `after` may be up to 15 minutes.
     """
 
+    after = 0  # in seconds
+
     def __init__(self, why: str = "", *, after: Duration = 0) -> None:
-        seconds = exact_seconds(after)
+        try:
+            seconds = exact_seconds(after)
+        except ValueError as error:
+            raise ValueError(f"fanfold.Retry: after is {after!r}, but {error}.") from None
         if not 0 <= seconds <= SQS_MAX_DELAY:
             raise ValueError(
                 f"fanfold.Retry: after is {after!r}, but must be 0 to 15 minutes. "

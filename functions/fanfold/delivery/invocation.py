@@ -1,14 +1,15 @@
 """Feeds an asynchronous invocation's event to the runner. Retries wait in the relay's queue."""
 
+import json
 from typing import Any
 
 from fanfold.contract.codec import dump_payload, dumps, size
 from fanfold.contract.configs import StepConfig
-from fanfold.contract.limits import HOP_BYTES, SYNC_BYTES
+from fanfold.contract.limits import ASYNC_BYTES, HOP_BYTES, KB, SQS_BYTES, SYNC_BYTES
 from fanfold.contract.message import Message, is_ours
 from fanfold.contract.names import function_name
 from fanfold.contract.tasks import Resend
-from fanfold.execution.outcomes import Failure, Later
+from fanfold.execution.outcomes import NO_TURN, Failure, Later
 from fanfold.execution.runner import Runner
 from fanfold.transport.envelopes import from_invocation
 
@@ -30,12 +31,12 @@ class Invocations:
         # Lambda loses a failure record that is too large, so such a payload moves to S3 first.
         is_exposed = not (is_ours(event) or message.alone) and size(dumps(event)) > 2 * HOP_BYTES
         is_direct_call = bool(self._config.steps) and not is_ours(event)
-        if runtime.wiring.rate and not (message.marker or (message.alone and is_direct_call)):
+        if self._runner.needs_a_turn(message) and not (message.alone and is_direct_call):
             runtime.sender.post(runtime.peers["queue"], message)
         elif is_exposed and "self" in runtime.peers:
             runtime.sender.post(runtime.peers["self"], message)
         elif is_direct_call:
-            return self._answer(message)
+            return self._answer(message, event)
         else:
             self._follow(self._runner.run(message))
         return None
@@ -47,16 +48,14 @@ class Invocations:
                 return bool(arn == self._runtime.peers["queue"].arn)
         return False
 
-    def _answer(self, message: Message) -> Any:
+    def _answer(self, message: Message, event: Any) -> Any:
         """The caller may be waiting, so a failure is raised. If nobody is, it reaches the relay."""
         [attempt] = self._runner.attempt([message])
-        outcome = attempt.outcome
-        if isinstance(outcome, Later):
-            from fanfold.execution.pace import NO_TURN
-
-            outcome = NO_TURN
+        outcome = NO_TURN if isinstance(attempt.outcome, Later) else attempt.outcome
         if isinstance(outcome, Failure):
             self._runtime.log(message, attempt.seconds, outcome="failed", error=outcome.kind)
+            if _would_be_lost(event):
+                self._runner.work.give_up(message, outcome.error)
             raise outcome.as_error()
         self._follow(*self._runner.conclude([attempt]))
         fits = message.alone or size(dump_payload(outcome.payload)) < SYNC_BYTES // 2
@@ -70,3 +69,8 @@ class Invocations:
             name = function_name(wiring.component, wiring.bucket, wiring.function)
             waiting = Resend.wrap(verdict.message, name)
             runtime.sender.post(runtime.peers["relay"], waiting, verdict.seconds)
+
+
+def _would_be_lost(event: Any) -> bool:
+    """Whether it may have come asynchronously, yet is too large for Lambda's failure record."""
+    return size(dumps(event)) <= ASYNC_BYTES and len(json.dumps(event)) > SQS_BYTES - 16 * KB

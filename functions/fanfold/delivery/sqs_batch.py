@@ -3,7 +3,6 @@
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from fanfold.contract.codec import digest, dumps, json_or_text, loads
@@ -14,6 +13,9 @@ from fanfold.contract.storage import DATA
 from fanfold.execution.outcomes import Failure, Later, backoff
 from fanfold.execution.runner import Attempt, Runner
 from fanfold.transport.envelopes import from_record
+
+# Results are handed on together, but none is held for longer while the others wait for a `rate`.
+_LONGEST_HOLD_SECONDS = 10
 
 
 class _Record(NamedTuple):
@@ -40,14 +42,18 @@ class SqsBatch:
         self._own = {queue.arn for queue in own}
         self._urls = {**(urls or {}), **{queue.arn: queue.url for queue in own}}
         self._is_pack = False
+        self._waiting: deque[_Delivery] = deque()
         self._unconcluded: list[tuple[_Record, Attempt]] = []
+        self._held_bytes = 0  # about how large their results are
+        self._held_since = runtime.cloud.now()
         self._returned: dict[str, None] = {}  # the ids of the records that stay in the queue
         self._blocked: dict[str, int] = {}  # FIFO groups that wait behind a retry, and how long
 
     def consume(self, event: Mapping[str, Any]) -> dict[str, Any]:
         packs = self._runtime.peers.get("packs")
         self._is_pack = bool(packs and event["Records"][0]["eventSourceARN"] == packs.arn)
-        self._work_through(deque(each for raw in event["Records"] for each in self._read(raw)))
+        self._waiting.extend(each for raw in event["Records"] for each in self._read(raw))
+        self._work_through()
         self._conclude()
         return {"batchItemFailures": [{"itemIdentifier": name} for name in self._returned]}
 
@@ -76,53 +82,63 @@ class SqsBatch:
         since = int(attributes["SentTimestamp"]) // 1000
         return [_Delivery(record, each._replace(since=each.since or since)) for each in messages]
 
-    def _work_through(self, waiting: deque[_Delivery]) -> None:
-        runner, weight, has_started = self._runner, 0, False
+    def _work_through(self) -> None:
+        waiting, has_started = self._waiting, False
         has_many_chains = len({message.chain for _, message in waiting}) > 1
         while waiting:
             record, message = waiting[0]
             if record.lane in self._blocked:
                 self._release(waiting.popleft().record, self._blocked[record.lane])
-            elif attempt := self._unfit_to_start(record, message, has_started):
-                waiting.popleft()
-                self._unconcluded.append((record, attempt))
+            elif outcome := self._unfit_to_start(record, message, has_started):
+                self._unconcluded.append((waiting.popleft().record, Attempt(message, outcome)))
             else:
-                has_started, size = True, runner.call_size(message)
-                alike = takewhile(lambda each: runner.call_size(each.message) == size, waiting)  # noqa: B023
-                together = [waiting.popleft() for _ in list(islice(alike, size))]
-                calls_ahead = 1 + len(waiting) // size
-                attempts = runner.attempt([each.message for each in together], calls_ahead)
-                weight += self._collect(together, attempts, waiting)
+                has_started = True
+                self._attempt_next()
                 if has_many_chains and self._runtime.wiring.handler:
                     # The batch is logged when it ends, so this says whose output came before.
                     self._runtime.cloud.log(dumps({"fanfold": "output", "chain": message.chain}))
             # In a FIFO group, nothing may start until the message before it has been handed on.
-            if record.lane or weight > MB:
+            if record.lane or self._holds_too_much():
                 self._conclude()
-                weight = 0
 
     def _unfit_to_start(
         self, record: _Record, message: Message, has_started: bool
-    ) -> Attempt | None:
+    ) -> Later | Failure | None:
         if self._is_pack and record.receives > 1:
             # One of its items may have brought the whole function down, so each goes alone.
-            return Attempt(message, Later(message))
-        if record.is_own and 0 < self._runtime.wiring.max_receives <= record.receives:
-            # SQS would dead-letter it next, with no cause and no word to an `All`.
-            error = (
-                f"Refused: {record.receives - 1} deliveries did not finish; "
-                "the function may be out of memory or throttled"
-            )
-            can_recover = not (record.lane or message.marker or message.is_result)
-            return Attempt(message, Failure(error, is_final=True, by_handler=can_recover))
+            return Later(message)
+        if failure := self._out_of_deliveries(record, message):
+            return failure
         if has_started and not self._runtime.has_time_for_an_item():
-            return Attempt(message, Later(message))
+            return Later(message)
         return None
 
-    def _collect(
-        self, called: Sequence[_Delivery], attempts: Sequence[Attempt], waiting: deque[_Delivery]
-    ) -> int:
-        """Keep the attempts for `_conclude`, and return about how many bytes their results hold."""
+    def _out_of_deliveries(self, record: _Record, message: Message) -> Failure | None:
+        """Give up before SQS does, whose dead letter has no cause and tells no `All`."""
+        wiring = self._runtime.wiring
+        if not (record.is_own and wiring.max_receives):
+            return None
+        left = wiring.max_receives - record.receives
+        is_for_handler = not (message.marker or message.is_result or message.recovery)
+        # A FIFO message stays in its place, so `on_error` needs some of its deliveries.
+        needs_more = record.lane and is_for_handler and wiring.on_error_retries is not None
+        if left > ((wiring.on_error_retries or 0) + 1 if needs_more else 0):
+            return None
+        error = (
+            f"Refused: {record.receives - 1} deliveries did not finish; "
+            "the function may be out of memory or throttled"
+        )
+        can_come_back = left > 0 or not record.lane
+        return Failure(error, is_final=True, by_handler=is_for_handler and can_come_back)
+
+    def _attempt_next(self) -> None:
+        """Make one call's worth of attempts, and keep them for `_conclude`."""
+        runner, waiting = self._runner, self._waiting
+        size = runner.call_size(waiting[0].message)
+        called = [waiting.popleft()]
+        while len(called) < size and waiting and runner.call_size(waiting[0].message) == size:
+            called.append(waiting.popleft())
+        attempts = runner.attempt([each.message for each in called], 1 + len(waiting) // size)
         halves, results = [], []
         for (record, message), attempt in zip(called, attempts, strict=True):
             outcome = attempt.outcome
@@ -132,10 +148,16 @@ class SqsBatch:
             self._unconcluded.append((record, attempt))
             results.append(outcome.payload if isinstance(outcome, Message) else None)
         waiting.extendleft(reversed(halves))
-        return len(str(results)) if self._runtime.wiring.handler else 0
+        self._held_bytes += len(str(results)) if self._runtime.wiring.handler else 0
+
+    def _holds_too_much(self) -> bool:
+        rate, now = self._runtime.wiring.rate, self._runtime.cloud.now
+        is_late = bool(rate) and now() + 1 / rate > self._held_since + _LONGEST_HOLD_SECONDS
+        return is_late or self._held_bytes > MB
 
     def _conclude(self) -> None:
         pairs, self._unconcluded = self._unconcluded, []
+        self._held_bytes, self._held_since = 0, self._runtime.cloud.now()
         attempts = [attempt for _, attempt in pairs]
         verdicts = self._runner.conclude(attempts, logs_in_bulk=self._is_pack)
         reposts: dict[int, list[_Delivery]] = defaultdict(list)  # by their delay
@@ -145,6 +167,8 @@ class SqsBatch:
                 self._release(record, self._pause())
             elif isinstance(verdict, Later) and self._is_reposted(record, verdict):
                 reposts[verdict.seconds].append(_Delivery(record, verdict.message))
+            elif isinstance(verdict, Later) and self._can_go_on(record, verdict):
+                self._waiting.appendleft(_Delivery(record, verdict.message))
             elif isinstance(verdict, Later):
                 in_place[record].append(verdict)
         queue = self._runtime.sender.transport(self._runtime.peers["queue"])
@@ -161,6 +185,10 @@ class SqsBatch:
         """
         is_work = bool(self._runtime.wiring.handler) or self._is_pack
         return record.is_own and not record.lane and (is_work or not later.seconds)
+
+    def _can_go_on(self, record: _Record, later: Later) -> bool:
+        """A FIFO message that need not wait goes on at once, which saves one of its deliveries."""
+        return bool(record.lane) and not later.seconds and self._runtime.spare_seconds() > 0
 
     def _keep_in_place(self, record: _Record, again: Sequence[Later]) -> None:
         """SQS cannot change a record, so what it has become is noted in the bucket."""

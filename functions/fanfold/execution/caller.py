@@ -87,7 +87,8 @@ class Caller:
         return max(int(self._runtime.remaining()) - HANDOVER_SECONDS, 1)
 
     def _failure(self, error: BaseException, *, by_handler: bool = True) -> Failure:
-        return Failure.of(error, self._runtime.wiring.never_retry, by_handler=by_handler)
+        never_retry = self._runtime.wiring.never_retry if by_handler else ()
+        return Failure.of(error, never_retry, by_handler=by_handler)
 
     # The methods below run in the handler's process.
 
@@ -111,9 +112,13 @@ class Caller:
         except (Exception, SystemExit) as error:
             for message in messages:
                 runtime.host.raised(message, error)
-            is_raised_by_us = not (call and call.error is error)
-            is_ours = isinstance(error, ReusedId) or (is_raised_by_us and bool(error_code(error)))
+            # The job also calls AWS, to save a list. An error there is not the handler's.
+            is_from_aws = type(error).__module__.startswith("botocore") or error_code(error)
+            is_ours = isinstance(error, ReusedId) or (
+                is_from_aws and call and call.error is not error
+            )
             failure = self._failure(error, by_handler=not is_ours)
+            # These two say what becomes of every message in a batch.
             return [failure] * len(messages) if isinstance(error, Fail | Retry) else failure
 
     def _handling(self, messages: Sequence[Message]) -> Handling:

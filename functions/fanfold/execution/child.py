@@ -66,7 +66,8 @@ class Child:
 
     def stop(self) -> int:
         """End the process, and every process that it has started. Return its exit status."""
-        os.killpg(self._pid, signal.SIGKILL)
+        with suppress(ProcessLookupError, PermissionError):  # macOS, when all have ended already
+            os.killpg(self._pid, signal.SIGKILL)
         _, status = os.waitpid(self._pid, 0)
         self._pid, self._is_ready = 0, False
         os.close(self._lifeline)

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
-from fanfold.contract.codec import dumps
 from fanfold.contract.errors import Failed, Refused, describe
 from fanfold.execution import signatures
 from fanfold.execution.host import OutOfTime
@@ -22,7 +21,7 @@ class Handler:
         try:
             self.function = runtime.host.load(runtime.wiring.handler)
             self.takes_context = signatures.takes_context(self.function)
-            self.model = signatures.payload_model(self.function)
+            self.read_payload = signatures.payload_reader(self.function)
         except (Exception, SystemExit) as error:
             name = ".".join(runtime.wiring.handler[-2:])
             raise ImportError(f"cannot load {name}: {describe(error)}") from error
@@ -37,7 +36,12 @@ class Handler:
         import asyncio
 
         self._loop = self._loop or asyncio.new_event_loop()
-        return self._loop.run_until_complete(awaitable)
+        try:
+            return self._loop.run_until_complete(awaitable)
+        except asyncio.CancelledError as error:  # no Exception, so it would end the process
+            raise Failed(describe(error)) from error
+        except ExceptionGroup as group:  # from a TaskGroup, which would hide a `Fail` or `Retry`
+            raise (group.exceptions[0] if len(group.exceptions) == 1 else group) from None
 
 
 class Call:
@@ -58,9 +62,9 @@ class Call:
         returned = self._timed(partial(handler.function, *arguments))
         # A generator's code runs while it is read.
         if isinstance(returned, AsyncIterator):
-            return iter(lambda: self._timed(partial(anext, returned, _END)), _END)
+            return self._items(partial(anext, returned, _END))
         if isinstance(returned, Iterator):
-            return iter(lambda: self._timed(partial(next, returned, _END)), _END)
+            return self._items(partial(next, returned, _END))
         return returned
 
     def result_for(self, payload: Any) -> Any:
@@ -68,10 +72,13 @@ class Call:
         returned = self(payload)
         return payload if returned is None and not self.handler.returns_a_value else returned
 
+    def _items(self, read: Callable[[], Any]) -> Iterator[Any]:
+        while (item := self._timed(read)) is not _END:
+            yield item
+
     def _typed(self, payload: Any) -> Any:
-        model = self.handler.model
         try:
-            return model.model_validate_json(dumps(payload)) if model else payload
+            return self.handler.read_payload(payload)
         except ValueError as error:
             raise InvalidPayload(describe(error)) from error
 

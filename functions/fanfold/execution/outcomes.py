@@ -55,6 +55,10 @@ class Failure(NamedTuple):
         return self.error.partition(":")[0]
 
 
+# For a caller who is waiting, and so cannot be put off.
+NO_TURN = Failure("TooManyRequests: no turn came in time at the handler's rate")
+
+
 class Later(NamedTuple):
     """The message, as it is here, should be tried again in so many seconds."""
 

@@ -4,16 +4,24 @@ One row holds the time of the next turn that nobody has reserved. A turn may be 
 until a little after. One that is missed is lost, so that late calls cannot bunch up.
 """
 
-from collections import deque
+import math
+from bisect import insort
+from collections.abc import Callable
 
 from fanfold.aws.table import Table
-from fanfold.execution.outcomes import Failure
 from fanfold.execution.runtime import Runtime
 
-# For a caller who is waiting, and so cannot be put off.
-NO_TURN = Failure("TooManyRequests: no turn came in time at the handler's rate")
 _MICROSECONDS = 1_000_000
+# The bounds of how long after its time a turn may be used, in seconds.
 _LEAST_SLACK, _MOST_SLACK = 0.1, 0.5
+# Turns are reserved in bulk for about this long.
+_BULK_SECONDS = 2
+# A message is looked at again this long before its turn, so that a slow look costs no turn.
+_LAST_LOOK_SECONDS = 0.5
+# Whoever waits outside Lambda comes back this long before the turn, to allow for a cold start.
+_EARLY_SECONDS = 2
+# No turn is reserved further ahead, so that a change of rate soon takes effect.
+_HORIZON_SECONDS = 900
 
 
 class Pace:
@@ -28,39 +36,66 @@ class Pace:
         free_slack = max(rate - 1, 0) / rate
         self._slack = min(max(free_slack, _LEAST_SLACK), _MOST_SLACK)
         self._gap = 1 / rate + max(self._slack - free_slack, 0)
-        self._turns: deque[float] = deque()
+        self._turns: list[float] = []  # those that this sandbox holds, earliest first
         self._call_seconds: float | None = None  # how long the last call took
 
-    def wait_for_turn(self, calls_ahead: int) -> bool:
-        """Sleep until a turn comes. False if this invocation's time ran out first."""
-        while True:
-            now = self._cloud.now()
-            while self._turns and self._turns[0] + self._slack < now:
-                self._turns.popleft()
-            if self._turns and self._turns[0] <= now:
-                self._turns.popleft()
-                return True
-            spare = max(self._runtime.spare_seconds(), 0)
-            if not self._turns and self._reserve(self._usable(calls_ahead), now + spare):
-                continue
-            if not self._turns or self._turns[0] > now + spare + self._slack:
-                # Returning at once would only churn through the queue's backlog.
-                self._cloud.sleep(spare)
+    def wait_for_turn(
+        self, calls_ahead: int = 1, has_lapsed: Callable[[], bool] = lambda: False
+    ) -> bool:
+        """Sleep until a turn comes. False if the invocation's time ran out, or the call lapsed."""
+        # A second is kept back, so that a turn that is used late leaves the handler all its time.
+        latest = self._cloud.now() + max(self._runtime.spare_seconds() - 1, 0)
+        while (turn := self._next_turn(calls_ahead, latest)) <= latest:
+            self._sleep_until(turn - _LAST_LOOK_SECONDS)
+            if has_lapsed():
                 return False
-            self._cloud.sleep(max(self._turns[0] - now, 0.001))
+            self._sleep_until(turn)
+            if self._cloud.now() <= turn + self._slack:
+                del self._turns[0]
+                return True
+        # Returning at once would only churn through the queue's backlog.
+        self._sleep_until(latest + 1)
+        return False
+
+    def put_off(self, reserved: float | None) -> tuple[int, float | None]:
+        """For a loop, which can wait without running: how long it should, and for which turn.
+
+        It brings that turn back as `reserved`. With no seconds, `wait_for_turn` will be brief.
+        """
+        if reserved:
+            insort(self._turns, reserved)
+        turn = self._next_turn(1, self._cloud.now() + _HORIZON_SECONDS)
+        if turn == math.inf:
+            return int(_HORIZON_SECONDS * (1 + self._cloud.chance()) / 2), None
+        seconds = int(turn - self._cloud.now() - _EARLY_SECONDS)
+        return (seconds, self._turns.pop(0)) if seconds > _EARLY_SECONDS else (0, None)
 
     def note_call(self, seconds: float) -> None:
         self._call_seconds = seconds
 
+    def _sleep_until(self, time: float) -> None:
+        if (seconds := time - self._cloud.now()) > 0:
+            self._cloud.sleep(seconds)
+
+    def _next_turn(self, calls_ahead: int, latest: float) -> float:
+        """Infinity if this sandbox holds none, and others hold every one until `latest`."""
+        while True:
+            while self._turns and self._turns[0] + self._slack < self._cloud.now():
+                del self._turns[0]
+            if self._turns:
+                return self._turns[0]
+            if not self._reserve(self._usable(calls_ahead), latest):
+                return math.inf
+
     def _usable(self, calls_ahead: int) -> int:
-        """How many turns in a row this handler is quick enough to use, within a few seconds."""
+        """How many turns in a row this handler is quick enough to use."""
         if self._call_seconds is None:
             return 1
-        most = min(calls_ahead, 1 + int(2 / self._gap))
+        most = min(calls_ahead, 1 + int(_BULK_SECONDS / self._gap))
         falling_behind = self._call_seconds - self._gap
         if falling_behind > 0:
             most = min(most, 1 + int(self._slack / 2 / falling_behind))
-        return max(most, 1)
+        return most
 
     def _reserve(self, count: int, latest: float) -> bool:
         """False if every turn until `latest` is taken."""
@@ -72,9 +107,11 @@ class Pace:
             return row is None or row["next"] <= limit
         first, now = (row["next"] - span) / _MICROSECONDS, self._cloud.now()
         if first + self._slack / 2 < now:
-            # Nobody has called for a while. Whoever added last moves the row up to the present.
-            present = {"next": int(now * _MICROSECONDS) + span}
-            if self._table.update(self._key, values=present, expect={"next": row["next"]}):
+            # Nobody has called for a while, so the row moves up to the present, unless someone
+            # else has reserved a turn there meanwhile.
+            present = int(now * _MICROSECONDS)
+            is_free = {"next": max(row["next"], present)}
+            if self._table.update(self._key, values={"next": present + span}, at_most=is_free):
                 first = now
-        self._turns.extend(first + number * self._gap for number in range(count))
+        self._turns += [first + number * self._gap for number in range(count)]
         return True

@@ -5,6 +5,7 @@ whatever delivered the messages is to bring back those that should be tried `Lat
 """
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 from fanfold.contract.errors import Refused, Unfinished
@@ -12,7 +13,7 @@ from fanfold.contract.limits import DAY, SQS_RETENTION
 from fanfold.contract.message import DROPPED, Message, decode
 from fanfold.contract.tasks import Report, with_task
 from fanfold.execution.caller import Caller
-from fanfold.execution.outcomes import Failure, GiveUp, Later, Outcome, decide
+from fanfold.execution.outcomes import NO_TURN, Failure, GiveUp, Later, Outcome, decide
 from fanfold.execution.work import Work
 
 if TYPE_CHECKING:
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 
 # SQS would soon delete it without a word. Only a wait for a `rate` can keep a message this long.
 _OLDEST_SECONDS = SQS_RETENTION - DAY
+# The least wait for an `on_error` that has a `rate` of its own, and had no turn free.
+_ASK_AGAIN_SECONDS = 30
+_SUCCEEDED: dict[str, object] = {"outcome": "ok"}
 
 
 class Attempt(NamedTuple):
@@ -39,20 +43,25 @@ class Runner:
     def __init__(self, work: Work) -> None:
         self.work = work
         self.runtime = runtime = work.runtime
-        self._pace: Pace | None = None
+        self.pace: Pace | None = None
         # What few functions need is imported late, to keep the others' cold start short.
         if runtime.wiring.rate:
             from fanfold.execution import pace
 
-            self._pace = pace.Pace(runtime)
+            self.pace = pace.Pace(runtime)
         if runtime.wiring.handler:
             self._caller = Caller(
                 runtime, work.call, is_batch=bool(work.batch), saves_lists=work.saves_lists
             )
 
-    def run(self, message: Message, calls_ahead: int = 1) -> Verdict:
-        [verdict] = self.conclude(self.attempt([message], calls_ahead))
+    def run(self, message: Message) -> Verdict:
+        [verdict] = self.conclude(self.attempt([message]))
         return verdict
+
+    def needs_a_turn(self, message: Message) -> bool:
+        """Whether there is a `rate`, and this message's next attempt would call the handler."""
+        is_past_the_handler = message.marker or message.is_result or message.recovery
+        return bool(self.pace) and not is_past_the_handler and self.work.needs_handler(message)
 
     def call_size(self, message: Message) -> int:
         """How many messages like this one `attempt` may be given at once."""
@@ -125,8 +134,10 @@ class Runner:
         answer = ask(runtime, runtime.peers["on_error"], report)
         if answer is None:
             return Failure(error, is_final=True)
+        if answer == NO_TURN:
+            return Later(message, round(_ASK_AGAIN_SECONDS * (1 + runtime.cloud.chance())))
         if isinstance(answer, Failure):
-            return answer
+            return answer._replace(by_handler=True)
         verdict = runtime.open(decode(answer, message.id))
         if verdict.marker:
             return message.ended(DROPPED)
@@ -136,18 +147,18 @@ class Runner:
         cloud = self.runtime.cloud
         if failure := self._caller.prepare():
             return [failure] * len(messages)
-        if self._pace:
-            has_turn = self._pace.wait_for_turn(calls_ahead)
-            # The wait may have been long, so these are looked at again.
-            if not has_turn or any(map(self._has_lapsed, messages)):
-                return [Later(message) for message in messages]
+        if self.pace and not self.pace.wait_for_turn(
+            calls_ahead, lambda: any(map(self._has_lapsed, messages))
+        ):
+            return [Later(message) for message in messages]
         started = cloud.now()
         answer = self._caller.call(messages)
-        if self._pace:
-            self._pace.note_call(cloud.now() - started)
+        if self.pace:
+            self.pace.note_call(cloud.now() - started)
         return answer if isinstance(answer, list) else self._share_blame(messages, answer)
 
     def _has_lapsed(self, message: Message) -> bool:
+        """Whether it has grown too old, or been cancelled, while it waited for a turn."""
         max_age, since = self.runtime.wiring.max_age, message.since
         is_too_old = bool(max_age and since and self.runtime.cloud.now() > since + max_age)
         return is_too_old or self._is_cancelled(message)
@@ -196,19 +207,16 @@ class Runner:
 
     def _log(self, attempts: Sequence[Attempt], in_bulk: bool) -> None:
         """With `in_bulk`, a pack's items that succeed one after another share a line."""
-        lines: list[tuple[Message, float, dict[str, object]]] = []
-        count = 0
-        for message, outcome, seconds in attempts:
-            fields = self._fields(outcome)
-            if in_bulk and lines and fields == {"outcome": "ok"} and count:
-                first, spent, _ = lines[-1]
-                count += 1
-                lines[-1] = first, spent + seconds, {**fields, "messages": count}
+        described = [(attempt, self._fields(attempt.outcome)) for attempt in attempts]
+        for is_shared, run in groupby(described, lambda each: in_bulk and each[1] == _SUCCEEDED):
+            lines = list(run)
+            if is_shared and len(lines) > 1:
+                first, seconds = lines[0][0].message, sum(each.seconds for each, _ in lines)
+                scope = first.scopes[-1].group if first.scopes else None
+                self.runtime.log(first, seconds, **_SUCCEEDED, messages=len(lines), scope=scope)
             else:
-                lines.append((message, seconds, fields))
-                count = int(fields == {"outcome": "ok"})
-        for message, seconds, fields in lines:
-            self.runtime.log(message, seconds, **fields)
+                for attempt, fields in lines:
+                    self.runtime.log(attempt.message, attempt.seconds, **fields)
 
     def _fields(self, outcome: Outcome) -> dict[str, object]:
         if isinstance(outcome, Failure):
@@ -218,4 +226,4 @@ class Runner:
             return {"outcome": "waiting"}
         if outcome.marker:
             return {"outcome": outcome.marker.kind}
-        return {"outcome": "ok", **self.work.log_fields(outcome)}
+        return {**_SUCCEEDED, **self.work.log_fields(outcome)}

@@ -23,9 +23,15 @@ class Progress:
         self.group = ids.scope(message.id, runtime.wiring.bucket)
         self.table = Table(runtime.cloud, self.config.table)
 
-    def state(self, cursor: Cursor, recovery: Recovery | None = None) -> Any:
-        """The execution's state. `recovery` is that of the item at the cursor."""
-        return loads(encode(with_task(self.message, cursor)._replace(recovery=recovery), "null"))
+    def state(
+        self, cursor: Cursor, recovery: Recovery | None = None, reserved: float | None = None
+    ) -> Any:
+        """The execution's state, with what belongs to the item at the cursor.
+
+        Its payload is the time that has been `reserved` for that item at the worker's `rate`.
+        """
+        message = with_task(self.message, cursor)._replace(recovery=recovery)
+        return loads(encode(message, dumps(reserved)))
 
     def finish(self, outcome: Message) -> None:
         self.runtime.sender.send([self.runtime.peers["finish"]], [outcome])

@@ -26,7 +26,7 @@ _read_list = functools.lru_cache(1)(lists.read)
 
 def start(runtime: Runtime) -> Callable[[Any], Any]:
     runner = Runner(_Item(runtime))
-    return lambda event: _Turn(runner, decode(event["state"], "")).take(event["retries"])
+    return lambda event: _Turn(runner, decode(event["state"], ""), event["retries"]).take()
 
 
 class _Item(Work):
@@ -47,16 +47,20 @@ class _Item(Work):
 
 
 class _Turn:
-    def __init__(self, runner: Runner, message: Message) -> None:
+    def __init__(self, runner: Runner, message: Message, retries: int) -> None:
+        """`retries` are those that the state machine has made of this invocation."""
         self._runner = runner
+        self._retries = retries
         self._runtime = runner.runtime
         self._progress = Progress(runner.runtime, message)
         self._config = self._progress.config
         self._cursor = Cursor(**message.task)._replace(wait=self._config.wait)
         self._recovery: Recovery | None = message.recovery
+        # An earlier try of this invocation may have used the time that was reserved.
+        self._reserved: float | None = None if retries else message.payload
 
-    def take(self, retries: int) -> Any:
-        """Return the execution's next state. `retries` are those that the machine has made."""
+    def take(self) -> Any:
+        """Return the execution's next state."""
         if self._runtime.runs.is_cancelled(self._progress.message.chain):
             self._finish(self._progress.message.ended(DROPPED))
         elif self._config.until is None:
@@ -64,10 +68,10 @@ class _Turn:
         else:
             self._until(self._config.until)
         cursor = self._cursor
-        cursor = cursor._replace(events=cursor.events + TURN_EVENTS + RETRY_EVENTS * retries)
+        cursor = cursor._replace(events=cursor.events + TURN_EVENTS + RETRY_EVENTS * self._retries)
         if cursor.status == MORE and cursor.events >= self._config.hand_over_events:
             cursor = cursor._replace(status=HAND_OVER)
-        return self._progress.state(cursor, self._recovery)
+        return self._progress.state(cursor, self._recovery, self._reserved)
 
     def _through_list(self) -> None:
         runtime, progress, per_step = self._runtime, self._progress, self._config.items_per_step
@@ -83,9 +87,7 @@ class _Turn:
             if position not in finished:
                 payload = _read_list(runtime.objects, progress.group).item(position)
                 scope = Scope(progress.group, position, total)
-                if not self._work(
-                    payload, position, (scope,), position // per_step, stop - position
-                ):
+                if not self._work(payload, position, (scope,), position // per_step):
                     return
             self._move_to(position + 1)
         if page and stop == page.stop:
@@ -112,13 +114,13 @@ class _Turn:
                 return
             done, scopes = self._cursor.position, progress.message.scopes
             recorded = progress.entries(done + 1, 1)
-            entry = recorded[0] if recorded else self._work(state, done + 1, scopes, done, 1)
+            entry = recorded[0] if recorded else self._work(state, done + 1, scopes, done)
             if entry is None:
                 return
             self._move_to(done + 1)
 
     def _work(
-        self, payload: Any, position: int, scopes: tuple[Scope, ...], steps: int, calls_ahead: int
+        self, payload: Any, position: int, scopes: tuple[Scope, ...], steps: int
     ) -> pages.Entry | None:
         """The outcome as recorded. None if there is none yet, and the cursor says what follows."""
         progress, cursor = self._progress, self._cursor
@@ -132,7 +134,12 @@ class _Turn:
             attempt=cursor.attempts,
             recovery=self._recovery,
         )
-        match self._runner.run(item, calls_ahead):
+        if self._runner.pace and self._runner.needs_a_turn(item):
+            seconds, self._reserved = self._runner.pace.put_off(self._reserved)
+            if seconds:
+                self._cursor = cursor._replace(wait=seconds)
+                return None
+        match self._runner.run(item):
             case Message(marker=None, payload=result):
                 return progress.record(pages.member(position, result, self._runtime.objects))
             case Message():

@@ -7,7 +7,7 @@ from fanfold.contract.codec import as_payload, loads
 from fanfold.contract.message import Message, decode
 from fanfold.contract.steering import Fallback
 from fanfold.contract.tasks import Report, task_of, with_task
-from fanfold.execution.asking import ANSWER_BYTES, Answerer
+from fanfold.execution.asking import ANSWER_BYTES, Answerer, returning_errors
 from fanfold.execution.handler import Call
 from fanfold.execution.outcomes import Outcome
 from fanfold.execution.runtime import Runtime
@@ -25,7 +25,7 @@ def start(runtime: Runtime) -> Callable[[Any], Any]:
         # Well under the limit, because Lambda writes the answer again, with its own escapes.
         return loads(runtime.sender.body(runtime.peers["self"], verdict, ANSWER_BYTES // 6))
 
-    return handle
+    return returning_errors(handle)
 
 
 def _with_report(message: Message) -> Message:

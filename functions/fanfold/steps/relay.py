@@ -57,6 +57,10 @@ class Relay(Work):
         return each_alone(relay, finished)
 
     def give_up(self, message: Message, error: str, **details: Any) -> None:
+        # A failure record has no chain of its own, but the message inside it has.
+        match message.payload:
+            case {"requestPayload": {"_fanfold": {"chain": str(chain)}}} if not message.task:
+                message = message._replace(chain=chain)
         self.runtime.dead_letter(message, error, **details)
 
     def _judge(self, name: str, function: RelayedFunction[Any], record: Any) -> None:

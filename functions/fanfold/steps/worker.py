@@ -1,6 +1,6 @@
 """A function behind a queue: a worker, or an intake that passes a trigger's messages on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fanfold.contract import ids
@@ -45,6 +45,7 @@ class BatchWorker(Worker):
         payloads = [message.payload for message in messages]
         returned = call(list(payloads))
         results = payloads if returned is None else returned
+        results = list(results) if isinstance(results, Iterator) else results
         if not isinstance(results, list | tuple) or len(results) != len(messages):
             found = len(results) if isinstance(results, list | tuple) else type(results).__name__
             raise Fail(

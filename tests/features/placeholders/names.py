@@ -1,0 +1,13 @@
+"""These only give a program something to name. A test supplies the functions that run."""
+
+
+def handler(event): ...
+
+
+def on_error(report): ...
+
+
+def passing(event): ...
+
+
+def condition(event, stored): ...
