@@ -4,6 +4,7 @@ import io
 import json
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -208,7 +209,8 @@ class Lambda:
             }
             record = {"requestContext": context, "requestPayload": json.loads(event.payload)}
             text = json.dumps(record | response, ensure_ascii=False, separators=(",", ":"))
-            self.account.deliver(on_failure["destination"], text)
+            with suppress(AwsError):  # Lambda loses a record that its destination refuses
+                self.account.deliver(on_failure["destination"], text)
 
 
 def _name(name_or_arn: str) -> str:
