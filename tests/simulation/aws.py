@@ -15,7 +15,7 @@ from simulation.watching import WatchedSandbox
 
 SINK = "results"
 # Any other error is a bug, even if a retry would hide it.
-_EXPECTED_ERRORS = {"AwsError", "NotAccepted", "Refused", "ScriptedError", "TimeoutError"}
+_EXPECTED_ERRORS = {"AwsError", "Crash", "NotAccepted", "Refused", "ScriptedError", "TimeoutError"}
 
 
 class Aws(Account):

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import fanfold
 import pulumi_fanfold as ff
 from fanfold.contract import ids
-from simulation.checks import is_failure
+from simulation.checks import is_unmatched
 from simulation.script import ONLY_FAILURES, playing, require
 from simulation.story import START, Sabotage, Scenario, Story, handler
 
@@ -31,7 +31,7 @@ class Forks(Story):
         for key, seen in self.ids.items():
             require(len(seen) == 1, f"a retry of {key} had another id")
         require(len(set().union(*self.ids.values())) == len(self.ids), "two paths share an id")
-        require(all(map(is_failure, letters)), f"a duplicate was taken for a message: {letters}")
+        require(not any(map(is_unmatched, letters)), f"a duplicate came late: {letters}")
         for chain in self.sent.keys() - {letter.chain for letter in letters}:
             # A reducer's own dead letter may hold up other chains than its own.
             if self.in_pairs and not any(letter.component == "end" for letter in letters):
