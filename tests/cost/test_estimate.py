@@ -64,7 +64,7 @@ def test_one_component_can_have_its_own_number_of_items(digest):
     calls = estimate(digest, 1000, items_at={"feeds": 3}).calls
 
     assert calls["states:StateTransition"] == 2 * 3 + 4
-    assert calls["sns:PublishBatch"] == 100
+    assert 5 * 1000 < calls["lambda:Invoke"] < 5.2 * 1000  # five steps for each article
 
 
 def test_routes_share_the_events_and_to_gets_them_all():
@@ -150,11 +150,13 @@ def test_waits_callbacks_batches_rates_and_runs_are_priced_with_no_case_of_their
     assert prices.dollars(run.calls) > 0
 
 
-def test_scaling_up_two_samples_gives_what_the_whole_run_does(monkeypatch):
-    run = mock_program(lambda: shapes.spray("spray"))
-    scaled = estimate(run, 10_000)
-    monkeypatch.setattr("fanfold_tools.cost.estimate._SAMPLE_ITEMS", 10_000)
-    assert scaled.dollars == pytest.approx(estimate(run, 10_000).dollars, rel=0.05)
+@pytest.mark.parametrize("batch_size", [10, 100, 1000])
+def test_scaling_up_two_samples_gives_what_the_whole_run_does(monkeypatch, batch_size):
+    config = {"fanfold:defaults": {"batch_size": batch_size}}
+    run = mock_program(lambda: shapes.spray("spray"), config)
+    scaled = estimate(run, 20_000)
+    monkeypatch.setattr("fanfold_tools.cost.estimate._SAMPLE_ITEMS", 20_000)
+    assert scaled.dollars == pytest.approx(estimate(run, 20_000).dollars, rel=0.05)
 
 
 def test_the_command_prints_the_same_total_as_a_table_and_as_json(tmp_path):

@@ -20,6 +20,8 @@ def program():
     total = ff.Reducer("total", ff.All(tolerate="100%"), work("listed"), to=out)
     ff.SprayFanout("spray", worker=same, to=total)
     ff.SprayFanout("direct", worker=same, buffer=False, to=total)
+    ff.ComposablePipeline("paced", {"a": ff.Handler(same, rate="1/s")}, to=out)
+    ff.Delay("delay", "1m", to=out)
     ff.LoopingStateMachine("loop", same, finish=work("listed"), wait="1m", to=out)
     theirs = aws.sqs.Queue("theirs", visibility_timeout_seconds=360)
     pulumi.export("theirs", theirs.url)
@@ -39,7 +41,10 @@ def handled(stack, name):
 @pytest.mark.parametrize(
     ("paused", "entry"),
     [
-        *((name, name) for name in ("queue", "fifo", "steps", "spray", "direct", "loop")),
+        *(
+            (name, name)
+            for name in ("queue", "fifo", "steps", "paced", "delay", "spray", "direct", "loop")
+        ),
         ("total", "spray"),
     ],
 )
@@ -71,6 +76,20 @@ def test_a_loop_that_is_under_way_stops_and_goes_on(operate):
     stack.advance("1h", wait=False)
     assert stack.handled("loop.worker") == ITEMS[:1]
     fanfold("unpause", "loop")
+    stack.wait()
+
+    assert stack.handled("loop.worker") == ITEMS and stack.received("out") == [ITEMS]
+
+
+def test_a_loop_that_is_paused_for_days_is_dead_lettered_and_a_redrive_resumes_it(operate):
+    fanfold, stack = operate(program)
+    stack.send("loop", ITEMS)
+    stack.advance("10s", wait=False)
+    fanfold("pause", "loop")
+    stack.advance("3d")
+
+    fanfold("unpause", "loop")
+    assert stack.redrive("loop") == 1
     stack.wait()
 
     assert stack.handled("loop.worker") == ITEMS and stack.received("out") == [ITEMS]

@@ -17,8 +17,9 @@ HANDLERS = """
     def tell(event, context):
         print("got", list(fanfold.members(event)))
 
-    def crash(event, context):
-        os._exit(1)
+    def skip_first(event, context):
+        if event == 0:
+            raise fanfold.Drop
 
     def hang(event, context):
         print("session", os.getsid(0), flush=True)
@@ -101,17 +102,9 @@ def test_several_programs_share_an_emulator_and_each_reads_its_stacks_config(fan
 def test_an_all_that_is_left_open_fails_the_run(fanfold, program):
     path = program(
         'total = ff.Reducer("total", ff.All(), "app/work.tell")',
-        "import pulumi_aws as aws",
-        # With one branch's failures sent nowhere, its item goes missing with no dead letter.
-        "def lose_failures(given):",
-        "    if isinstance(given.resource, aws.lambda_.FunctionEventInvokeConfig):",
-        '        props = {**given.props, "destination_config": None, "maximum_retry_attempts": 0}',
-        "        return pulumi.ResourceTransformationResult(props, given.opts)",
-        "opts = pulumi.ResourceOptions(transformations=[lose_failures])",
-        'branches = {"a": "app/work.greet", "b": "app/work.crash"}',
-        'ff.Parallel("both", branches, to=total, opts=opts)',
+        'ff.SprayFanout("pages", to=ff.Callback("ocr", "app/work.skip_first", to=total))',
     )
-    result = fanfold("run", path, "--send", "both", '{"name": "you"}', status=1)
+    result = fanfold("run", path, "--send", "pages", "[0, 1]", status=1)
     assert "1 of 2; missing 1" in result.stdout and "dead letter" not in result.stdout
     assert "The work has stopped, but total (chain" in result.stderr
 

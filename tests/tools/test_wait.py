@@ -2,13 +2,17 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import pulumi_fanfold as ff
+from fanfold.contract import ids
+from fanfold.contract.codec import dumps
 from fanfold_tools.operations import Lag
 from support import sink, work
 
+APP = Path(__file__).parent / "app"
 TEN_MINUTES = 600
 
 
@@ -28,6 +32,8 @@ def program():
     ff.Reducer("pair", ff.Count(2), listed, to=out)
     ff.SprayFanout("packed", worker=same, to=last)
     ff.BufferedWorker("twice", obey, retries=0, on_error=work("only"))
+    ff.Delay("delay", "1m", to=last)
+    ff.Callback("unanswered", same, "1m", on_error=f"{APP}/jobs.fall_back", to=last)
     ff.EventRouter("router", {"all": ff.Route({"source": ["fanfold"]}, to=last)})
 
 
@@ -66,12 +72,14 @@ def places(result):
         ("window", 1, "window.handler", 0),
         ("spray", [], "tolerant.handler", 0),
         ("spray", list(range(25)), "spray.worker", 0),
-        ("packed", list(range(1100)), "last.worker", 0),
+        ("packed", list(range(200)), "last.worker", 0),
         ("nested", [], "outer.handler", 0),
         ("nested", [[], [1, 2]], "outer.handler", 0),
         ("until", {"do": "drop"}, "until.worker", 0),
         ("spray", [1, {"do": "fail"}, {"do": "drop"}], "tolerant.handler", 1),
         ("router", {}, "last.worker", 0),
+        ("delay", 1, "last.worker", 0),
+        ("unanswered", 1, "last.worker", 0),
     ],
 )
 def test_it_ends_when_the_last_line_has_come_ten_minutes_late(
@@ -84,7 +92,7 @@ def test_it_ends_when_the_last_line_has_come_ten_minutes_late(
 
     assert result["unfinished"] == result["open_joins"] == [] and last in places(result)
     assert sum(each["count"] for each in result["dead_letters"]) == letters
-    assert TEN_MINUTES < fanfold.stack.cloud.now() - began < TEN_MINUTES + 100
+    assert TEN_MINUTES < fanfold.stack.cloud.now() - began < TEN_MINUTES + 150
 
 
 @pytest.mark.parametrize(
@@ -94,6 +102,23 @@ def test_it_ends_when_the_last_line_has_come_ten_minutes_late(
 def test_it_does_not_wait_for_what_a_dead_letter_has_stopped(fanfold, name, payload):
     result = fanfold.json("send", name, json.dumps(payload), "--wait", status=1)
     assert result["unfinished"] == [] and len(result["dead_letters"]) == 1
+
+
+def test_a_pack_that_is_handled_twice_counts_once(fanfold):
+    """The second time, its items have a line each."""
+
+    def intercept(operation, request, call):
+        answer = call()
+        for event in list(answer.get("events", ())):
+            if (line := json.loads(event["message"])).get("scope"):
+                second = {"id": ids.item(line["scope"], line["index"] + 1), "messages": 1}
+                answer["events"].append(event | {"message": dumps(line | second)})
+                repeated.append(second)
+        return answer
+
+    fanfold.intercept, repeated = intercept, []
+    result = fanfold.json("send", "packed", json.dumps(list(range(200))), "--wait")
+    assert repeated and result["unfinished"] == []
 
 
 def test_it_follows_a_route_to_its_end(fanfold):

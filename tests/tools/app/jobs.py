@@ -13,6 +13,10 @@ def give_up(report):
     pass
 
 
+def fall_back(report):
+    return fanfold.Fallback("none")
+
+
 def answers(event):
     return [each["result"] for each in fanfold.members(event)]
 

@@ -110,7 +110,7 @@ def estimate(
 
     def sample(divisor: float) -> SampleRun:
         smaller = {name: n if n <= most else math.ceil(n / divisor) for name, n in counts.items()}
-        return SampleRun(deployments, smaller, item_bytes)
+        return SampleRun(deployments, smaller, item_bytes, divisor)
 
     whole = sample(scale)
     bills = _bills(whole, manifests)

@@ -10,9 +10,10 @@ from functools import partial
 from typing import Any
 
 import fanfold
-from fanfold.contract.limits import DAY
+from fanfold.contract.limits import DAY, LEAST_PACKS
 from fanfold.contract.manifest import Manifest
 from fanfold.contract.message import Message, Scope
+from fanfold.contract.sizes import Sizes
 from fanfold.gathered.reduced import is_reduced
 from fanfold_tools.cost.sample_program import LOTS, for_made_up_items
 from fanfold_tools.memory.account import Account
@@ -26,10 +27,17 @@ _FIELDS_BYTES = len('{"lot":10,"of":1000,"text":""}')
 
 
 class SampleRun:
-    """`counts` gives, by component, the items of its lists in all, or else its messages."""
+    """`counts` gives, by component, the items of its lists in all, or else its messages.
+
+    `divisor` says how many times smaller those are than in the run that this stands for.
+    """
 
     def __init__(
-        self, deployments: Sequence[Deployment], counts: Mapping[str, int], item_bytes: int
+        self,
+        deployments: Sequence[Deployment],
+        counts: Mapping[str, int],
+        item_bytes: int,
+        divisor: float = 1,
     ) -> None:
         self.started: Counter[str] = Counter()
         """The messages that were sent in from outside, by component."""
@@ -41,6 +49,8 @@ class SampleRun:
         self._text = "x" * (item_bytes - _FIELDS_BYTES)
 
         account = Account()
+        # A short list is cut into smaller packs, and a sample's must be as large as the real run's.
+        account.sizes = Sizes(least_packs=max(1, round(LEAST_PACKS / divisor)))
         account.handlers = self._stand_in
         with closing(account.world):
             stacks = [

@@ -28,7 +28,8 @@ class Group:
         """Each member's index and payload, in order."""
         objects = Bucket(self._stack.cloud, self._manifest.bucket)
         for page in range(self._stack.cloud.sizes.page_count(self._head()["total"])):
-            for entry in pages.read_live(self._table, self._join.group, page):
+            entries = pages.read_live(self._table, self._join.group, page)
+            for entry in pages.unbundled(entries, objects):
                 if entry.is_member:
                     yield entry.position, entry.payload(objects)
 

@@ -63,17 +63,10 @@ class LiveStack:
         self.cloud = cloud or OperatorCloud(client)
 
     @cached_property
-    def components(self) -> dict[str, dict[str, Any]]:
-        pointers = _pointers(self.client, parameter_path(self.project, self.stack) + "/")
-        found = [Bucket(self.cloud, each["bucket"]).read(MANIFEST_KEY) for each in pointers]
-        return {each["name"]: each for each in sorted(found, key=lambda each: each["name"])}
-
-    def component(self, name: str) -> dict[str, Any]:
-        return self.components[self.manifest(name).name]
-
-    @cached_property
     def manifests(self) -> dict[str, Manifest]:
-        return by_name(map(read_manifest, self.components.values()))
+        pointers = _pointers(self.client, parameter_path(self.project, self.stack) + "/")
+        buckets = [Bucket(self.cloud, each["bucket"]) for each in pointers]
+        return by_name(read_manifest(bucket.read(MANIFEST_KEY)) for bucket in buckets)
 
     def manifest(self, name: str) -> Manifest:
         if name not in self.manifests:
