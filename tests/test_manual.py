@@ -53,14 +53,16 @@ def test_a_snippet_runs(page, snippet, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "snippet"}
 
-    if "fanfold_tools" in snippet or snippet.startswith("# app/"):
+    if snippet.startswith("# test_"):
+        run(sys.executable, "-m", "pytest", NAMED_FILE.match(snippet)[1], cwd=tmp_path)
+    elif "fanfold_tools" in snippet or snippet.startswith("# app/"):
         exec(snippet, names)
         for test in [value for name, value in names.items() if name.startswith("test_")]:
             test()
         assert any(map(callable, names.values()))
     else:
-        run = mock_program(lambda: exec(snippet, names), references=defaultdict(dict))
-        assert run.of_type("Function")
+        declared = mock_program(lambda: exec(snippet, names), references=defaultdict(dict))
+        assert declared.of_type("Function")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
