@@ -28,7 +28,10 @@ def test_an_operator_holds_mends_closes_and_cancels_runs(tmp_path):
         stack.wait()
         status = fanfold.json("status")
         assert status["paused"] == ["spray"] and stack.handled("spray.worker") == []
-        assert ("approval", 1) in [(e["component"], e["messages"]) for e in status["waiting"]]
+        assert {e["component"]: e["messages"] for e in status["waiting"]} == {
+            "approval": 1,
+            "later": 1,
+        }
 
         fanfold("unpause", "spray")
         eventually(lambda: stack.count_dead_letters() == 6)

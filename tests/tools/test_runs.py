@@ -142,6 +142,18 @@ def test_wait_prints_the_result_or_why_there_is_none(started):
     assert "Still waiting for ocr.settle (up to 1h)" in error
 
 
+def test_status_counts_the_messages_in_a_long_delay(started):
+    fanfold, stack, _ = started()
+    for number in range(3):
+        stack.send("later", number)
+    stack.wait()
+    assert [(e["component"], e["messages"]) for e in fanfold.json("status")["waiting"]] == [
+        ("later", 3)
+    ]
+    stack.advance("4d")
+    assert fanfold.json("status")["waiting"] == []
+
+
 def test_a_dead_letter_shows_the_answer_that_came_before_start_failed(started):
     fanfold, _, _ = started("answer and fail")
     assert fanfold.json("dlq", "show")[0]["answer"] == "early"

@@ -62,7 +62,7 @@ class Delay(Component):
                 grants=grants,
                 recursive=True,
                 item_timeout=0,
-                described_as={"holds": self._seconds},
+                described_as={"holds": self._seconds, "schedule_group": group},
             )
         )
         context.manifest.link_exits("timer")

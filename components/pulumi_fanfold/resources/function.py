@@ -173,9 +173,10 @@ def create_function(
     source = _source(spec.handler)
     path = "{}/{}.{}".format(*source) if source else ""
     context.manifest.functions[spec.key] = when_known(
-        lambda name, log_group: manifest.Function(name, log_group, path, **spec.described_as),
+        lambda name, log_group, more: manifest.Function(name, log_group, path, **more),
         function.name,
         logs.name,
+        spec.described_as,
     )
     return function
 
