@@ -100,3 +100,12 @@ def test_installed_outside_the_checkout_the_readmes_program_runs(source, tmp_pat
 
     write_files(ROOT / "README.md", project)
     assert "The sum is 338350" in run(tmp_path / ".venv/bin/fanfold", "run", cwd=project)
+
+
+def test_the_architecture_names_only_files_that_exist():
+    named = re.findall(
+        r"`([\w/]+(?:/|\.py|\.txt|\.toml))`", (ROOT / "docs/architecture.md").read_text()
+    )
+    roots = [ROOT, ROOT / "functions/fanfold", ROOT / "components/pulumi_fanfold"]
+    assert len(named) > 30
+    assert [path for path in named if not any((root / path).exists() for root in roots)] == []
