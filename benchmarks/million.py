@@ -33,7 +33,7 @@ CALL_SECONDS = 0.02
 # Each delivery takes up to this long, so messages are shuffled and batches are short.
 LAG_SECONDS = 1
 # What fanfold 0.1.0 took for a million items in its own simulation, with the same two times.
-RELEASED_SECONDS = 800
+RELEASED_SECONDS = 793
 # Tracing is slow, and a fan-out's invocations are alike: after this many, one in this many.
 SAMPLE = 50
 

@@ -56,7 +56,7 @@ def overhead() -> Iterator[Goal]:
 
 def _cases(stack: LocalStack) -> Iterator[tuple[str, str, int, dict[str, Any]]]:
     """Each has an event, and the one call that a bare handler would make for it."""
-    first, second = (each.name for each in stack.manifest("chain").functions.values())
+    first, second = (stack.manifest("chain").functions[f"step{n}"].name for n in range(2))
     message = Message("c" * 32, "i" * 32)
     request = {"FunctionName": second, "InvocationType": "Event", "Payload": dumps(item(0))}
     event = json.loads(encode(message, dumps(item(0))))
