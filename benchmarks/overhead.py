@@ -23,7 +23,7 @@ from fanfold_tools.local.connection import SECRET
 from fanfold_tools.local.stack import LocalStack
 from fanfold_tools.operations.topology import exits
 
-COLD_PAIRS, BATCH = 11, 10
+COLD_PAIRS, BATCH = 31, 10
 
 
 def overhead() -> Iterator[Goal]:
