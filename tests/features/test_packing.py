@@ -169,7 +169,7 @@ def test_the_results_of_a_large_batch_share_one_object_and_one_small_row():
 
 
 def test_a_long_group_is_frozen_in_sections_and_emitted_once(monkeypatch):
-    monkeypatch.setattr(Account, "sizes", Sizes(page_items=10, pages_at_a_time=7))
+    monkeypatch.setattr(Account, "sizes", Sizes(page_items=10, section_pages=7, checked_pages=9))
 
     with deployed(failing_for(75, 375)) as stack:
         run(stack)

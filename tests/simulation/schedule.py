@@ -24,6 +24,8 @@ _SMALL = {
     "page_items": (1, 2, 3, 4),
     "row_entries": (1, 2, 3),
     "pages_at_a_time": (1, 2),
+    "checked_pages": (1, 2),
+    "section_pages": (1, 2),
     "entry_bytes": (100, 1000),
     "inline_members_bytes": (0, 500),
     "hop_bytes": (1500,),

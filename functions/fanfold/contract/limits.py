@@ -50,8 +50,13 @@ ROW_ENTRIES = 40
 # Each page has a partition key of its own, because one key takes only 1,000 KB a second.
 PAGE_ITEMS = 1000
 INLINE_MEMBERS_BYTES = 200 * KB
-# The most pages that one invocation checks, freezes or copies.
+# The most objects that one hand-over copies, and the most pages that one invocation checks.
 PAGES_AT_A_TIME = 50
+CHECKED_PAGES = 200
+# A group is frozen in sections, side by side. They are short, because one invocation may be given
+# ten of them, and few, because each adds its tally to the group's head row.
+SECTION_PAGES = 10
+MAX_SECTIONS = 100
 # How many chunks of a list are published at once. All at once, a long list would exceed SNS's
 # quota, take Lambda concurrency from its own workers, and mix so many pages that no two results
 # shared a row.

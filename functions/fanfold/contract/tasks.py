@@ -100,7 +100,7 @@ class Freeze(NamedTuple):
     """Asks a reducer to freeze one section of a long group's pages, beside the other sections."""
 
     closing: str  # the group
-    first_page: int
+    pages: Sequence[int]  # start and stop
 
 
 class Drain(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fanfold.contract.message import DROPPED, Message, decode
-from fanfold.execution.asking import Answerer
+from fanfold.execution.asking import Answerer, returning_errors
 from fanfold.execution.handler import Call
 from fanfold.execution.outcomes import Outcome
 from fanfold.execution.runtime import Runtime
@@ -17,7 +17,7 @@ def start(runtime: Runtime) -> Callable[[Any], Any]:
         verdict = answerer.answer(runtime.open(decode(event, runtime.context.aws_request_id)))
         return DROPPED if verdict.marker else verdict.payload
 
-    return handle
+    return returning_errors(handle)
 
 
 def _call(messages: Sequence[Message], call: Call) -> list[Outcome]:

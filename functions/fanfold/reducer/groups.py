@@ -36,8 +36,8 @@ def group_of(head: Row) -> str:
     return str(head["pk"].removeprefix(HEAD_ROWS))
 
 
-def _tally_name(first_page: int) -> str:
-    return f"tally_{first_page}"
+def _tally_name(section: range) -> str:
+    return f"tally_{section.start}_{section.stop}"
 
 
 class Groups(ABC):
@@ -176,27 +176,24 @@ class Groups(ABC):
         return Message(about["chain"], group_of(head), scopes=scopes, hops=about["hops"])
 
     def _finish(self, head: Row) -> None:
+        sections = self.sizes.sections(head["total"])
         if "abandoned" in head:
             self.runtime.log(self._about(head)._replace(scopes=()), 0, outcome="abandoned")
             self.runtime.sender.send([self.handler], [self._about(head).ended(DROPPED)])
-        elif len(self._sections(head)) <= 1:
-            self._emit(head, self._freeze(head, 0))
+        elif len(sections) <= 1:
+            self._emit(head, self._freeze(head, range(self.sizes.page_count(head["total"]))))
         elif tally := self._whole_tally(head):
             self._emit(head, tally)
         else:
-            for first_page in self._sections(head):
-                if _tally_name(first_page) not in head:
-                    self.later(head, Freeze(group_of(head), first_page))
+            for section in sections:
+                if _tally_name(section) not in head:
+                    self.later(head, Freeze(group_of(head), [section.start, section.stop]))
             return
         self.table.update(key_of(head), values={"state": EMITTED, OPEN_INDEX: None})
 
-    def _sections(self, head: Row) -> range:
-        """The first page of each. A long group's sections are frozen in parallel."""
-        return range(0, self.sizes.page_count(head["total"]), self.sizes.pages_at_a_time)
-
-    def _freeze(self, head: Row, first_page: int) -> pages.Tally:
-        tally, total = pages.Tally(first_page), head["total"]
-        for page in range(first_page, self.sizes.page_count(total))[: self.sizes.pages_at_a_time]:
+    def _freeze(self, head: Row, section: range) -> pages.Tally:
+        tally, total = pages.Tally(section.start), head["total"]
+        for page in section:
             frozen = pages.freeze(self.table, self.runtime.objects, group_of(head), page)
             tally = tally.plus(frozen, len(self.sizes.positions(page, total)))
         return tally
@@ -204,15 +201,15 @@ class Groups(ABC):
     def _freeze_section(self, task: Freeze) -> None:
         """Each section adds its tally to the head, so the last one finds all of them there."""
         head: Row | None = self._head(task.closing)
-        name = _tally_name(task.first_page)
-        if head and head["state"] == CLOSING and name not in head:
-            tally = {name: dumps(self._freeze(head, task.first_page))}
+        section = range(*task.pages)
+        if head and head["state"] == CLOSING and _tally_name(section) not in head:
+            tally = {_tally_name(section): dumps(self._freeze(head, section))}
             head = self.table.update(key_of(head), values=tally, expect={"state": CLOSING})
         if head and self._whole_tally(head):
             self.settle(head)
 
     def _whole_tally(self, head: Row) -> pages.Tally | None:
-        names = [_tally_name(first_page) for first_page in self._sections(head)]
+        names = [_tally_name(section) for section in self.sizes.sections(head["total"])]
         if not all(name in head for name in names):
             return None
         return reduce(pages.Tally.then, (pages.Tally(*loads(head[name])) for name in names))

@@ -53,7 +53,7 @@ class IndexedGroups(Groups):
         full, failing = before = checked_pages(head)
         unchecked = range(full, self.sizes.page_count(total))
         failures: dict[int, int] = {}
-        for page in unchecked[: self.sizes.pages_at_a_time]:
+        for page in unchecked[: self.sizes.checked_pages]:
             entries = pages.read_live(self.table, group, page)
             if len(entries) < len(self.sizes.positions(page, total)):
                 break
@@ -75,7 +75,7 @@ class IndexedGroups(Groups):
         failing = sorted(page for page in {*failing, *failures} if failures.get(page, 1))
         if (full, failing) != before:
             self.table.update(key_of(head), values={"checked": dumps([full, failing])})
-        if full - unchecked.start == self.sizes.pages_at_a_time and full < unchecked.stop:
+        if full - unchecked.start == self.sizes.checked_pages and full < unchecked.stop:
             self.later(head, task)
             return None
         return head

@@ -18,7 +18,8 @@ class Packed(Lists):
         aws.sizes = aws.sizes._replace(
             least_packs=1,
             page_items=aws.world.random.choice((2, 4, 6)),
-            pages_at_a_time=aws.world.random.choice((1, 2)),
+            checked_pages=aws.world.random.choice((1, 2)),
+            section_pages=aws.world.random.choice((1, 2)),
             pack_publishers=aws.world.random.choice((1, 3)),
             entry_bytes=aws.world.random.choice((100, 1000)),
         )
@@ -52,9 +53,9 @@ def _without_waiting_for_sections():
     whole_tally = Groups._whole_tally
 
     def any_section_will_do(self, head):
-        done = [name for name in head if name.startswith("tally_")]
-        empty = {f"tally_{page}": f"[{self._sections(head).stop}]" for page in self._sections(head)}
-        return whole_tally(self, empty | head if done else head)
+        sections = self.sizes.sections(head["total"])
+        empty = {f"tally_{each.start}_{each.stop}": f"[{each.stop}]" for each in sections}
+        return whole_tally(self, empty | head if empty.keys() & head.keys() else head)
 
     return patch.object(Groups, "_whole_tally", any_section_will_do)
 
