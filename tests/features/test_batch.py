@@ -8,6 +8,8 @@ import pytest
 
 import fanfold
 import pulumi_fanfold as ff
+from fanfold.execution import current
+from fanfold_tools.memory.sandbox import EXITED
 from fanfold_tools.mock_engine.mocks import mock_program
 from features.places import HANDLER, NAME, ON_ERROR, PASSING, deployed, now
 
@@ -141,6 +143,16 @@ def test_after_the_last_attempt_each_half_is_called_once(kind, error, attempts):
     joined = Joined(kind, handler)
     assert calls == [*[EIGHT] * attempts, [0, 1, 2, 3], [4, 5, 6, 7], [4, 5], [4], [5], [6, 7]]
     assert (joined.members, list(joined.errors)) == ([0, 1, 2, 3, 4, 6, 7], [5])
+
+
+def test_an_item_that_crashes_the_whole_function_fails_alone(kind):
+    def handler(numbers):
+        if 5 in numbers:
+            current.handling.runtime.cloud.crash(EXITED)
+
+    joined = Joined(kind, handler)
+    assert (joined.members, list(joined.errors)) == ([0, 1, 2, 3, 4, 6, 7], [5])
+    assert joined.errors[5].startswith("Crash: the whole function ended")
 
 
 def test_on_error_hears_of_the_bad_item_alone(kind):

@@ -204,6 +204,21 @@ def test_a_crash_of_the_whole_function_reaches_on_error(place):
     assert [given(report["input"]) for report in on_error.events] == [order()]
 
 
+@pytest.mark.parametrize("place", ["worker", "fifo", "fan-out"])
+def test_a_message_that_crashes_the_whole_function_fails_without_its_batch(place):
+    def handler(event):
+        if event["number"] in (3, 6):
+            run.stack.account.surroundings.running.crash(EXITED)
+        return event["number"]
+
+    on_error = Script(None)
+    with trial(place, handler, on_error) as run:
+        run.send(*map(order, range(10)))
+        assert set(run.results) == {0, 1, 2, 4, 5, 7, 8, 9}
+        assert sorted(letter.payload["number"] for letter in run.stack.dead_letters()) == [3, 6]
+    assert sorted(report["input"]["number"] for report in on_error.events) == [3, 6]
+
+
 @everywhere
 def test_a_failed_hand_over_runs_neither_on_error_nor_the_handler_again(place):
     handler, on_error = Script(["done"]), Script(fanfold.Fallback(["spare"]))

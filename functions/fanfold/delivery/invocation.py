@@ -31,7 +31,8 @@ class Invocations:
         # Lambda loses a failure record that is too large, so such a payload moves to S3 first.
         is_exposed = not (is_ours(event) or message.alone) and size(dumps(event)) > 2 * HOP_BYTES
         is_direct_call = bool(self._config.steps) and not is_ours(event)
-        if self._runner.needs_a_turn(message) and not (message.alone and is_direct_call):
+        needs_a_turn = runtime.wiring.rate and self._runner.is_for_handler(message)
+        if needs_a_turn and not (message.alone and is_direct_call):
             runtime.sender.post(runtime.peers["queue"], message)
         elif is_exposed and "self" in runtime.peers:
             runtime.sender.post(runtime.peers["self"], message)

@@ -1,21 +1,29 @@
 """Feeds a batch of SQS records to the runner, so that each message succeeds or fails alone."""
 
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from fanfold.contract.codec import digest, dumps, json_or_text, loads
+from fanfold.contract.codec import dumps, json_or_text
 from fanfold.contract.errors import Malformed, describe
 from fanfold.contract.limits import MB
-from fanfold.contract.message import Message, decode
-from fanfold.contract.storage import DATA
+from fanfold.contract.message import Message
+from fanfold.delivery.notes import Note, read_note, write_note
 from fanfold.execution.outcomes import Failure, Later, backoff
 from fanfold.execution.runner import Attempt, Runner
 from fanfold.transport.envelopes import from_record
 
 # Results are handed on together, but none is held for longer while the others wait for a `rate`.
 _LONGEST_HOLD_SECONDS = 10
+# A message that brings its whole function down would take its batch to the DLQ with it. So from
+# this delivery on, a record is a suspect: it runs alone, its start is noted, and it is deleted as
+# soon as it is dealt with. The next delivery then knows which one it was.
+_SUSPECT_FROM = 3
+_CRASH = Failure(
+    "Crash: the whole function ended while it was handling this message; it may be out of memory",
+    by_handler=True,
+)
 
 
 class _Record(NamedTuple):
@@ -25,11 +33,13 @@ class _Record(NamedTuple):
     lane: str  # its group, in a FIFO queue
     receives: int
     is_own: bool
+    is_suspect: bool = False
 
 
 class _Delivery(NamedTuple):
     record: _Record
     message: Message
+    has_crashed: bool = False
 
 
 class SqsBatch:
@@ -74,22 +84,26 @@ class SqsBatch:
                 self._runtime.dead_letter(body, describe(cause), raw=True)
                 self._runtime.log(body, 0, outcome="failed", error=Malformed.__name__)
                 return []
-            if receives > 1:
-                messages = self._as_last_left(record, messages)
+            note = read_note(self._runtime, record.id, messages) if receives > 1 else Note(messages)
         except Exception:
             self._release(record, self._pause())
             return []
         since = int(attributes["SentTimestamp"]) // 1000
-        return [_Delivery(record, each._replace(since=each.since or since)) for each in messages]
+        if self._runtime.wiring.handler and len(messages) == 1 and not self._is_pack:
+            record = record._replace(is_suspect=receives >= _SUSPECT_FROM)
+        return [
+            _Delivery(record, each._replace(since=each.since or since), note.was_started)
+            for each in note.messages
+        ]
 
     def _work_through(self) -> None:
         waiting, has_started = self._waiting, False
-        has_many_chains = len({message.chain for _, message in waiting}) > 1
+        has_many_chains = len({each.message.chain for each in waiting}) > 1
         while waiting:
-            record, message = waiting[0]
+            record, message, _ = waiting[0]
             if record.lane in self._blocked:
                 self._release(waiting.popleft().record, self._blocked[record.lane])
-            elif outcome := self._unfit_to_start(record, message, has_started):
+            elif outcome := self._unfit_to_start(waiting[0], has_started):
                 self._unconcluded.append((waiting.popleft().record, Attempt(message, outcome)))
             else:
                 has_started = True
@@ -98,12 +112,13 @@ class SqsBatch:
                     # The batch is logged when it ends, so this says whose output came before.
                     self._runtime.cloud.log(dumps({"fanfold": "output", "chain": message.chain}))
             # In a FIFO group, nothing may start until the message before it has been handed on.
-            if record.lane or self._holds_too_much():
+            if record.lane or record.is_suspect or self._holds_too_much():
                 self._conclude()
 
-    def _unfit_to_start(
-        self, record: _Record, message: Message, has_started: bool
-    ) -> Later | Failure | None:
+    def _unfit_to_start(self, delivery: _Delivery, has_started: bool) -> Later | Failure | None:
+        record, message, has_crashed = delivery
+        if has_crashed:
+            return _CRASH
         if self._is_pack and record.receives > 1:
             # One of its items may have brought the whole function down, so each goes alone.
             return Later(message)
@@ -119,7 +134,7 @@ class SqsBatch:
         if not (record.is_own and wiring.max_receives):
             return None
         left = wiring.max_receives - record.receives
-        is_for_handler = not (message.marker or message.is_result or message.recovery)
+        is_for_handler = self._runner.is_for_handler(message)
         # A FIFO message stays in its place, so `on_error` needs some of its deliveries.
         needs_more = record.lane and is_for_handler and wiring.on_error_retries is not None
         if left > ((wiring.on_error_retries or 0) + 1 if needs_more else 0):
@@ -134,13 +149,15 @@ class SqsBatch:
     def _attempt_next(self) -> None:
         """Make one call's worth of attempts, and keep them for `_conclude`."""
         runner, waiting = self._runner, self._waiting
-        size = runner.call_size(waiting[0].message)
-        called = [waiting.popleft()]
-        while len(called) < size and waiting and runner.call_size(waiting[0].message) == size:
+        called = [first := waiting.popleft()]
+        size = self._call_size(first)
+        while len(called) < size and waiting and self._call_size(waiting[0]) == size:
             called.append(waiting.popleft())
+        if first.record.is_suspect and runner.is_for_handler(first.message):
+            write_note(self._runtime, first.record.id, [first.message], is_started=True)
         attempts = runner.attempt([each.message for each in called], 1 + len(waiting) // size)
         halves, results = [], []
-        for (record, message), attempt in zip(called, attempts, strict=True):
+        for (record, message, _), attempt in zip(called, attempts, strict=True):
             outcome = attempt.outcome
             if isinstance(outcome, Later) and outcome.message.batch_limit != message.batch_limit:
                 halves.append(_Delivery(record, outcome.message))
@@ -149,6 +166,9 @@ class SqsBatch:
             results.append(outcome.payload if isinstance(outcome, Message) else None)
         waiting.extendleft(reversed(halves))
         self._held_bytes += len(str(results)) if self._runtime.wiring.handler else 0
+
+    def _call_size(self, delivery: _Delivery) -> int:
+        return 1 if delivery.record.is_suspect else self._runner.call_size(delivery.message)
 
     def _holds_too_much(self) -> bool:
         rate, now = self._runtime.wiring.rate, self._runtime.cloud.now
@@ -176,7 +196,12 @@ class SqsBatch:
             for number in queue.send({n: each.message for n, each in enumerate(deliveries)}, delay):
                 self._release(deliveries[number].record, delay)
         for record, again in in_place.items():
-            self._keep_in_place(record, again)
+            write_note(self._runtime, record.id, [each.message for each in again])
+            self._release(record, max(each.seconds for each in again))
+        for record in {record for record, _ in pairs if record.is_suspect}:
+            is_going_on = self._waiting and self._waiting[0].record == record
+            if not (is_going_on or record.id in self._returned):
+                self._delete(record)
 
     def _is_reposted(self, record: _Record, later: Later) -> bool:
         """As a new message, it uses up no deliveries. A FIFO message would lose its place.
@@ -189,22 +214,6 @@ class SqsBatch:
     def _can_go_on(self, record: _Record, later: Later) -> bool:
         """A FIFO message that need not wait goes on at once, which saves one of its deliveries."""
         return bool(record.lane) and not later.seconds and self._runtime.spare_seconds() > 0
-
-    def _keep_in_place(self, record: _Record, again: Sequence[Later]) -> None:
-        """SQS cannot change a record, so what it has become is noted in the bucket."""
-        runtime = self._runtime
-        with suppress(Exception):  # without the note, it is only tried once more than it should be
-            bodies = [runtime.sender.body(runtime.peers["queue"], each.message) for each in again]
-            runtime.objects.put(_note_key(record), f"[{','.join(bodies)}]")
-        self._release(record, max(each.seconds for each in again))
-
-    def _as_last_left(self, record: _Record, messages: list[Message]) -> list[Message]:
-        match loads(self._runtime.objects.get(_note_key(record)) or "null"):
-            case list(bodies):
-                return [decode(body, record.id) for body in bodies]
-            case int(attempts):  # format 1 noted only this
-                return [message._replace(attempt=attempts) for message in messages]
-        return messages
 
     def _pause(self) -> int:
         return backoff(self._runtime.wiring.policy, 1, self._runtime.cloud.chance())
@@ -223,6 +232,9 @@ class SqsBatch:
                 VisibilityTimeout=delay,
             )
 
-
-def _note_key(record: _Record) -> str:
-    return f"{DATA}attempts/{digest(record.id)}"
+    def _delete(self, record: _Record) -> None:
+        # If this fails, Lambda deletes the record when the invocation ends.
+        with suppress(Exception):
+            self._runtime.cloud.client("sqs").delete_message(
+                QueueUrl=self._urls[record.queue], ReceiptHandle=record.receipt
+            )

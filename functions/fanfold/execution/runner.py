@@ -58,10 +58,10 @@ class Runner:
         [verdict] = self.conclude(self.attempt([message]))
         return verdict
 
-    def needs_a_turn(self, message: Message) -> bool:
-        """Whether there is a `rate`, and this message's next attempt would call the handler."""
-        is_past_the_handler = message.marker or message.is_result or message.recovery
-        return bool(self.pace) and not is_past_the_handler and self.work.needs_handler(message)
+    def is_for_handler(self, message: Message) -> bool:
+        """Whether the message's next attempt would call the handler."""
+        is_past_it = message.marker or message.is_result or message.recovery
+        return not is_past_it and self.work.needs_handler(message)
 
     def call_size(self, message: Message) -> int:
         """How many messages like this one `attempt` may be given at once."""

@@ -134,7 +134,7 @@ class _Turn:
             attempt=cursor.attempts,
             recovery=self._recovery,
         )
-        if self._runner.pace and self._runner.needs_a_turn(item):
+        if self._runner.pace and self._runner.is_for_handler(item):
             seconds, self._reserved = self._runner.pace.put_off(self._reserved)
             if seconds:
                 self._cursor = cursor._replace(wait=seconds)
