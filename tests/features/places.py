@@ -3,6 +3,7 @@
 A test's handler returns a list of one value, which also suits a `load`.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import contextmanager
 from functools import cache
@@ -90,6 +91,16 @@ def now():
 def spend(seconds):
     """For a handler: take so long, on the stack's clock."""
     current.handling.runtime.cloud.sleep(seconds)
+
+
+def excess(times, rate):
+    """The most by which the calls of any period exceed the rate."""
+    most, least_lead, first = 0, math.inf, min(times)
+    for count, time in enumerate(sorted(times)):
+        lead = count - rate * (time - first)
+        least_lead = min(least_lead, lead)
+        most = max(most, lead - least_lead + 1)
+    return round(most, 3)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """`rate`, on the memory stack's clock."""
 
-import math
 from functools import cache
 
 import pulumi_aws as aws
@@ -10,6 +9,7 @@ import fanfold
 import pulumi_fanfold as ff
 from fanfold.contract.limits import DAY, SQS_RETENTION
 from fanfold.execution import current
+from fanfold_tools.memory.blueprint import blueprint_of
 from fanfold_tools.mock_engine.mocks import mock_program
 from features.places import (
     CONDITION,
@@ -19,6 +19,7 @@ from features.places import (
     PASSING,
     PLACES,
     deployed,
+    excess,
     given,
     now,
     order,
@@ -27,16 +28,6 @@ from features.places import (
 )
 
 everywhere = pytest.mark.parametrize("place", PLACES)
-
-
-def excess(times, rate):
-    """The most by which the calls of any period exceed the rate."""
-    most, least_lead = 0, math.inf
-    for count, time in enumerate(sorted(times)):
-        lead = count - rate * (time - min(times))
-        least_lead = min(least_lead, lead)
-        most = max(most, lead - least_lead + 1)
-    return round(most, 3)
 
 
 class Timed:
@@ -220,6 +211,60 @@ def test_on_error_waits_for_a_rate_of_its_own_and_uses_no_attempt(fifo):
         stack.wait()
         assert (stack.received("out"), stack.dead_letters()) == ([None] * 8, [])
     assert excess(times, 4 / 3600) <= 1
+
+
+def updated(stack, program):
+    """The stack after an update that changes settings. Its queues and its bucket stay."""
+    account, blueprint = stack.account, blueprint_of(program)
+    for mapping in account.lambda_.mappings.values():
+        mapping.enable(False)
+    account.lambda_.mappings.clear()
+    account.blueprints.clear()
+    for service in (account.sqs, account.sns):
+        service.deploy = lambda blueprint: None
+    buckets = {name: bucket.objects for name, bucket in account.s3.buckets.items()}
+    after = type(stack)(account, blueprint)
+    for name, objects in buckets.items():
+        bucket = account.s3.buckets[name]
+        bucket.objects = objects | bucket.objects
+    # An invocation from before the update may hold a FIFO group, and its end wakes no new mapping.
+    after.wait()
+    for mapping in account.lambda_.mappings.values():
+        mapping.enable(False)
+        mapping.enable(True)
+    return after
+
+
+@pytest.mark.parametrize("place", ["step", "load", "worker", "fifo", "fan-out", "loop"])
+@pytest.mark.parametrize(("before", "after"), [("2/m", None), (None, "2/m")], ids=["off", "on"])
+def test_a_rate_can_be_given_or_taken_away_while_there_is_a_backlog(place, before, after):
+    def program(rate):
+        handler = ff.Handler(HANDLER, rate=rate, concurrency=2)
+        return lambda: PLACES[place].build(handler, to=aws.sqs.Queue("out"))
+
+    handler = Timed(seconds=10)
+    with deployed(program(before), handler) as stack:
+        for each in orders(30):
+            stack.send(NAME, PLACES[place].sent_as(each))
+        stack.advance(45, wait=False)
+        assert 0 < len(handler.times) < 15
+
+        stack = updated(stack, program(after))
+        stack.wait()
+        # Nothing reads the queue of an asynchronous function that has no rate.
+        assert bool(stack.redrive()) == (place in ("step", "load") and not after)
+        stack.wait()
+        assert len(stack.handled(f"{NAME}.{PLACES[place].function}")) == 30
+        assert stack.dead_letters() == []
+
+
+def test_a_backlog_that_nothing_reads_raises_its_alarm_at_once():
+    def alarm(**settings):
+        run = mock_program(lambda: ff.ComposablePipeline(NAME, {"a": HANDLER}, **settings))
+        [found] = [each for each in run.of_type("MetricAlarm") if each.name == "it--a--backlog"]
+        return found.inputs["threshold"], "dlq redrive" in found.inputs["alarmDescription"]
+
+    assert (alarm(), alarm(rate="1/s")) == ((1, True), (7 * DAY, False))
 
 
 def test_the_same_functions_inherit_it_as_inherit_concurrency():
