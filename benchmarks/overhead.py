@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -40,17 +41,18 @@ def overhead() -> Iterator[Goal]:
                 [_seconds(mode, path, environment) for mode in ("cold", "bare")]
                 for _ in range(COLD_PAIRS)
             ]
-            cold, bare = (min(each) * 1000 for each in zip(*pairs, strict=True))
+            cold, bare = (statistics.median(each) * 1000 for each in zip(*pairs, strict=True))
             warm = _seconds("warm", path, environment) * 1000 / messages
-            rows.append([label, f"{cold:.0f}", f"{bare:.0f}", f"{warm:.3f}"])
-            ratios.append(cold / bare)
+            # The two runs of a pair meet the same load on the machine.
+            ratios.append(statistics.median(ours / theirs for ours, theirs in pairs))
             warms.append(warm)
+            rows.append([label, f"{cold:.0f}", f"{bare:.0f}", f"{ratios[-1]:.3f}", f"{warm:.3f}"])
     table(
         "The runtime's own CPU time",
-        ["", "cold start, ms", "a bare handler's, ms", "warm, ms per message"],
+        ["", "cold start, ms", "a bare handler's, ms", "ratio", "warm, ms per message"],
         rows,
     )
-    yield Goal("Cold start, times a bare handler's", max(ratios), "{:.3f}", 1.15, 1.05)
+    yield Goal("Cold start, times a bare handler's", max(ratios), "{:.3f}", 1.05)
     yield Goal("Warm overhead per message", max(warms), "{:.2f} ms", 1, 0.2)
 
 

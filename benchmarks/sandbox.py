@@ -4,7 +4,6 @@ import json
 import os
 import sys
 import time
-from contextlib import suppress
 from types import SimpleNamespace
 
 WARM_INVOCATIONS = 1000
@@ -18,26 +17,26 @@ class Silent:
         return lambda **request: {}
 
 
-def cpu_since(started: float) -> float:
-    """CPU seconds, with those of the handler's process, which ends when its pipe closes."""
-    own = time.process_time() - started
-    os.closerange(3, 256)
-    with suppress(ChildProcessError):
-        usage = os.wait3(0)[2]
-        return own + usage.ru_utime + usage.ru_stime
-    return own
+def cpu_seconds() -> float:
+    """With those of the handler's process, which is still running. This needs Linux."""
+    seconds = time.process_time()
+    with open(f"/proc/self/task/{os.getpid()}/children") as children:
+        for pid in children.read().split():
+            with open(f"/proc/{pid}/schedstat") as times:
+                seconds += int(times.read().split()[0]) / 1e9
+    return seconds
 
 
 def main(mode: str, path: str) -> float:
     with open(path) as file:
         case = json.load(file)
-    event, started = json.dumps(case["event"]), time.process_time()
+    event, started = json.dumps(case["event"]), cpu_seconds()
     if mode == "bare":
         import boto3
 
         service, operation, request = case["call"]
         getattr(boto3.client(service), operation)(**request)
-        return cpu_since(started)
+        return cpu_seconds() - started
 
     sys.path.insert(0, case["code"])
     from fanfold import main
@@ -50,16 +49,15 @@ def main(mode: str, path: str) -> float:
 
     if mode == "cold":
         invoke()
-        return cpu_since(started)
+        return cpu_seconds() - started
 
     cloud.Cloud.client = lambda *_: Silent()  # type: ignore[method-assign]
     invoke()
-    started = time.process_time()
+    started = cpu_seconds()
     for _ in range(WARM_INVOCATIONS):
         invoke()
-    return cpu_since(started) / WARM_INVOCATIONS
+    return (cpu_seconds() - started) / WARM_INVOCATIONS
 
 
 if __name__ == "__main__":
     print("\nSECONDS", main(*sys.argv[1:]), flush=True)
-    os._exit(0)  # its files are closed already
