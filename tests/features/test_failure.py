@@ -310,6 +310,37 @@ def test_a_loop_waits_for_on_error_and_each_item_has_its_own_attempts():
     assert calls == [*((n, step) for n in (1, 2) for step in (1, 2, 3, "on_error")), (3, 1)]
 
 
+@pytest.mark.parametrize("until", [None, {"number": 4}], ids=["list", "until"])
+@pytest.mark.parametrize("answer", [None, fanfold.Fallback({"number": 3})], ids=repr)
+def test_a_crash_in_the_middle_of_a_loops_step_is_that_items_failure(until, answer):
+    def program():
+        options = {"on_error": ON_ERROR, "until": until, "items_per_step": 5}
+        ff.LoopingStateMachine(NAME, HANDLER, to=aws.sqs.Queue("out"), **options)
+
+    def handler(event):
+        if event["number"] == 2:
+            stack.account.surroundings.running.crash(EXITED)
+        return {"number": event["number"] + 1}
+
+    on_error = Script(answer)
+    with deployed(program, handler, on_error) as stack:
+        stack.send(NAME, {"number": 0} if until else [{"number": n} for n in range(4)])
+        stack.wait()
+        letters = [letter.payload for letter in stack.dead_letters()]
+        assert letters == ([] if answer else [{"number": 2}])
+        assert len(stack.received("out")) == bool(answer)
+    assert [report["input"] for report in on_error.events] == [{"number": 2}]
+
+
+def test_a_loop_that_cannot_record_a_result_does_not_run_on_error():
+    on_error = Script(fanfold.Fallback("spare"))
+    with trial("loop", Script("done"), on_error) as run:
+        refuse(run.stack, lambda caller, request: "Item" in request)
+        [error] = run.send(order()).errors
+    assert "AccessDenied" in error
+    assert ("on_error" in error, on_error.events) == (False, [])
+
+
 def joined():
     join = ff.Reducer("join", ff.All(tolerate=1), to=aws.sqs.Queue("out"))
     after = ff.ComposablePipeline("after", {"a": PASSING}, on_error=ON_ERROR, to=join)

@@ -213,6 +213,12 @@ def test_on_error_waits_for_a_rate_of_its_own_and_uses_no_attempt(fifo):
     assert excess(times, 4 / 3600) <= 1
 
 
+@cache
+def two_at_a_time(place, rate):
+    handler = ff.Handler(HANDLER, rate=rate, concurrency=2)
+    return lambda: PLACES[place].build(handler, to=aws.sqs.Queue("out"))
+
+
 def updated(stack, program):
     """The stack after an update that changes settings. Its queues and its bucket stay."""
     account, blueprint = stack.account, blueprint_of(program)
@@ -238,18 +244,14 @@ def updated(stack, program):
 @pytest.mark.parametrize("place", ["step", "load", "worker", "fifo", "fan-out", "loop"])
 @pytest.mark.parametrize(("before", "after"), [("2/m", None), (None, "2/m")], ids=["off", "on"])
 def test_a_rate_can_be_given_or_taken_away_while_there_is_a_backlog(place, before, after):
-    def program(rate):
-        handler = ff.Handler(HANDLER, rate=rate, concurrency=2)
-        return lambda: PLACES[place].build(handler, to=aws.sqs.Queue("out"))
-
     handler = Timed(seconds=10)
-    with deployed(program(before), handler) as stack:
+    with deployed(two_at_a_time(place, before), handler) as stack:
         for each in orders(30):
             stack.send(NAME, PLACES[place].sent_as(each))
         stack.advance(45, wait=False)
         assert 0 < len(handler.times) < 15
 
-        stack = updated(stack, program(after))
+        stack = updated(stack, two_at_a_time(place, after))
         stack.wait()
         # Nothing reads the queue of an asynchronous function that has no rate.
         assert bool(stack.redrive()) == (place in ("step", "load") and not after)

@@ -95,6 +95,11 @@ def decide(policy: Policy, message: Message, failure: Failure, chance: float) ->
     return GiveUp(failure.error)
 
 
+def is_crash(kind: str) -> bool:
+    """Whether AWS uses this name for a function that ran out of time or memory, or exited."""
+    return kind.startswith(("Runtime.", "Sandbox.")) or kind in ("Error", "Lambda.Unknown")
+
+
 def backoff(policy: Policy, failed: int, chance: float) -> int:
     """The seconds to wait after so many failed attempts. They double, up to a limit."""
     ceiling = min(policy.backoff * 2 ** min(failed - 1, 20), max(policy.backoff, MAX_BACKOFF))

@@ -9,6 +9,7 @@ from fanfold.contract.message import DROPPED, FAILED, Message, Recovery, decode
 from fanfold.contract.steering import Drop
 from fanfold.contract.tasks import MORE, Cursor, task_of, with_task
 from fanfold.delivery.invocation import Invocations
+from fanfold.execution.outcomes import is_crash
 from fanfold.execution.runner import Runner
 from fanfold.execution.runtime import Runtime
 from fanfold.execution.work import each_alone
@@ -64,7 +65,7 @@ class Starting(Loading):
 def _follow_cursor(runtime: Runtime, message: Message) -> None:
     progress, cursor, started = Progress(runtime, message), task_of(message), runtime.cloud.now()
     assert isinstance(cursor, Cursor)
-    outcome, following = "ok", cursor._replace(leg=cursor.leg + 1)
+    outcome = "ok"
     if message.marker:  # an operator has dropped the loop's dead letter
         progress.finish(progress.message._replace(marker=message.marker))
     elif runtime.runs.is_cancelled(message.chain, afresh=True):
@@ -72,21 +73,35 @@ def _follow_cursor(runtime: Runtime, message: Message) -> None:
         progress.finish(progress.message.ended(DROPPED))
     elif not cursor.has_failed:
         runtime.runs.note_redrive(message)
-        _execute(progress, following, message.recovery)
-    elif _awaits_on_error(runtime, message, cursor):
-        attempts = cursor.attempts + 1
-        following = following._replace(caught=None, attempts=attempts)
-        _execute(progress, following, Recovery(_error_of(cursor), attempts))
+        _execute(progress, cursor._replace(leg=cursor.leg + 1), message.recovery)
     else:
-        outcome = "dead-lettered"
-        _give_up(progress, cursor, message.recovery)
+        outcome = _after_failure(progress, cursor, message.recovery)
     runtime.log(message, runtime.cloud.now() - started, outcome=outcome)
 
 
-def _awaits_on_error(runtime: Runtime, message: Message, cursor: Cursor) -> bool:
-    """Whether the worker's whole function crashed, so that it could not call `on_error` itself."""
-    crashed = bool(cursor.caught) and not cursor.caught["Error"].startswith("Lambda.TooMany")
-    return crashed and not message.recovery and runtime.wiring.on_error_retries is not None
+def _after_failure(progress: Progress, cursor: Cursor, recovery: Recovery | None) -> str:
+    """Give up, unless the worker's whole function crashed before it could call `on_error`."""
+    position = _item_under_way(progress, cursor) if cursor.caught else None
+    if position is not None and position != cursor.position:
+        cursor, recovery = cursor._replace(position=position, attempts=0), None
+    has_crashed = position is not None and is_crash(cursor.caught["Error"])
+    if has_crashed and not recovery and progress.runtime.wiring.on_error_retries is not None:
+        again = cursor._replace(leg=cursor.leg + 1, caught=None, attempts=cursor.attempts + 1)
+        _execute(progress, again, Recovery(_error_of(cursor), again.attempts))
+        return "ok"
+    _give_up(progress, cursor, recovery)
+    return "dead-lettered"
+
+
+def _item_under_way(progress: Progress, cursor: Cursor) -> int | None:
+    """A step that never returned has not moved the cursor, but has recorded what it finished."""
+    config, sizes = progress.config, progress.runtime.cloud.sizes
+    stop = cursor.position + config.items_per_step
+    if config.until is None:
+        stop = min(stop, sizes.positions(pages.Tally(*cursor.tally).pages, cursor.total).stop)
+    offset = 0 if config.until is None else 1  # with `until`, entry 0 is the first state
+    step = range(cursor.position, stop)
+    return next((each for each in step if not progress.entries(each + offset, 1)), None)
 
 
 def _execute(progress: Progress, cursor: Cursor, recovery: Recovery | None = None) -> None:

@@ -14,7 +14,7 @@ from fanfold.contract.storage import RELAY_KEY
 from fanfold.contract.tasks import Resend, task_of
 from fanfold.contract.wiring import Policy, Target
 from fanfold.delivery.sqs_batch import SqsBatch
-from fanfold.execution.outcomes import Failure, Later, decide
+from fanfold.execution.outcomes import Failure, Later, decide, is_crash
 from fanfold.execution.run_watch import RunWatch
 from fanfold.execution.runner import Runner
 from fanfold.execution.runtime import Runtime
@@ -106,10 +106,9 @@ def _failure_in(record: Any, function: RelayedFunction[Any], message: Message) -
     failure = Failure.reported(response) if response else Failure(describe_record(record))
     # A function raises its handler's error only after a direct call, whose caller may be waiting.
     is_direct_call = bool(function.options.get("steps")) and not is_ours(record["requestPayload"])
-    is_crash = failure.kind.startswith(("Runtime.", "Sandbox.", "Error"))
     ran_handler = not (message.marker or message.is_result or message.task)
     is_final = failure.kind in (Refused.__name__, *function.policy.get("never_retry", ()))
     return failure._replace(
         is_final=failure.is_final or is_final,
-        by_handler=ran_handler and (is_crash or is_direct_call),
+        by_handler=ran_handler and (is_crash(failure.kind) or is_direct_call),
     )
