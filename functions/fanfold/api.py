@@ -54,7 +54,9 @@ def resume(ref: str, token: str, result: Any = None, *, error: str | None = None
     fields = read_ref(ref)
     if "answers" not in fields:
         raise ValueError(f"resume needs the ref of an ff.Callback, and {fields['name']} is none.")
-    return Tokens(_sender().cloud, Target(**fields["answers"])).resume(token, result, error)
+    sender = _sender()
+    tokens = Tokens(sender.cloud, Target(**fields["answers"]))
+    return tokens.resume(token, result, error, sender.bucket)
 
 
 def get_run(ref: str, chain: str) -> "Run":

@@ -85,7 +85,8 @@ class Callback(Component):
                 settling.settings,
                 to=context.to,
                 peers={"queue": answers, "start": starting.target},
-                grants=[tokens],
+                config=config,
+                grants=[tokens, *timer_grants],
                 recursive=True,
                 item_timeout=0,
                 described_as={"holds": self._deadline},
@@ -98,9 +99,9 @@ class Callback(Component):
                 settings,
                 self._start,
                 to=context.to,
-                peers={"answers": answers, "answers_dlq": context.queue_target(settling.dlq)},
+                peers={"answers": answers},
                 config=config,
-                grants=[tokens, *timer_grants],
+                grants=[tokens],
             )
         )
         context.sender_grants += [answers.grant, tokens]

@@ -131,7 +131,8 @@ class Wake(NamedTuple):
 class Settle(NamedTuple):
     """Asks a `Callback` to act on the outcome of the message's token."""
 
-    is_due: bool  # whether the deadline has come, which is an outcome if there is no other
+    request: str  # random, so that only one of several requests passes the outcome on
+    deadline: float
 
 
 Task = (

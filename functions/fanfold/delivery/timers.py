@@ -1,17 +1,21 @@
-"""Brings a message back to a function's own queue at a given time, and never sooner."""
+"""Brings a message back to a function's own queue at a given time."""
 
 import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from fanfold.contract.codec import digest
 from fanfold.contract.errors import error_code
-from fanfold.contract.limits import SQS_MAX_DELAY
+from fanfold.contract.limits import KB, SQS_MAX_DELAY
 from fanfold.contract.message import Message
 from fanfold.contract.wiring import Target
 from fanfold.execution.runtime import Runtime
+from fanfold.transport.services import Failures
 
-# Scheduler takes 256 KB, and this leaves room for its escapes.
-_INPUT_BYTES = 32 * 1024
+# Scheduler takes 256 KB, and an escape can make one character into six.
+_INPUT_BYTES = 32 * KB
+_OVER_QUOTA = ("ThrottlingException", "ServiceQuotaExceededException")
 
 
 class Timers:
@@ -26,13 +30,45 @@ class Timers:
 
     def set(self, message: Message, due: float, name: object) -> None:
         """Setting a long timer again under the same `name` does nothing."""
-        runtime = self._runtime
-        delay = max(0, math.ceil(due - runtime.cloud.now()))
+        delay = self._seconds_until(due)
         if delay <= SQS_MAX_DELAY:
-            runtime.sender.post(self._queue, message, delay)
-            return
+            self._runtime.sender.post(self._queue, message, delay)
+        else:
+            self._schedule(message, due, name)
+
+    def try_set(self, messages: Sequence[Message], due_of: Callable[[Message], float]) -> Failures:
+        """Set a timer for each message, and say which could not be set.
+
+        A message may come back early, and its reader must then set the timer again.
+        """
+        failures: Failures = {}
+        by_delay: dict[int, dict[int, Message]] = defaultdict(dict)
+        for number, message in enumerate(messages):
+            due = due_of(message)
+            if (delay := self._seconds_until(due)) <= SQS_MAX_DELAY:
+                by_delay[delay][number] = message
+                continue
+            try:
+                self._schedule(message, due, [message.id, message.task])
+            except Exception as error:
+                if error_code(error) in _OVER_QUOTA:
+                    # Scheduler may take only 250 jobs a second, so a large fan-out would use up
+                    # its retries. Waiting in the queue uses none, and spreads the requests out.
+                    pause = math.ceil(SQS_MAX_DELAY * self._runtime.cloud.chance())
+                    by_delay[pause][number] = message
+                else:
+                    failures[number] = error
+        for delay, together in by_delay.items():
+            failures |= self._runtime.sender.transport(self._queue).send(together, delay)
+        return failures
+
+    def _seconds_until(self, due: float) -> int:
+        return max(0, math.ceil(due - self._runtime.cloud.now()))
+
+    def _schedule(self, message: Message, due: float, name: object) -> None:
+        body = self._runtime.sender.body(self._queue, message, _INPUT_BYTES)
         try:
-            runtime.cloud.client("scheduler").create_schedule(
+            self._runtime.cloud.client("scheduler").create_schedule(
                 Name=digest(name),
                 GroupName=self._group,
                 ScheduleExpression=f"at({datetime.fromtimestamp(math.ceil(due), UTC):%FT%T})",
@@ -42,9 +78,7 @@ class Timers:
                     "Arn": self._queue.arn,
                     "RoleArn": self._role,
                     # Scheduler would replace a keyword such as <aws.scheduler.attempt-number>.
-                    "Input": runtime.sender.body(self._queue, message, _INPUT_BYTES).replace(
-                        "<", "\\u003c"
-                    ),
+                    "Input": body.replace("<", "\\u003c"),
                     "DeadLetterConfig": {"Arn": self._dlq.arn},
                 },
             )

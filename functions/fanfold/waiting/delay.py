@@ -10,8 +10,9 @@ from fanfold.delivery.sqs_batch import SqsBatch
 from fanfold.delivery.timers import Timers
 from fanfold.execution.runner import Runner
 from fanfold.execution.runtime import Runtime
-from fanfold.execution.work import Work, each_alone
+from fanfold.execution.work import Work
 from fanfold.transport.services import Failures
+from fanfold.waiting.sorting import Way, each_its_way
 
 
 def start(runtime: Runtime) -> Callable[[Any], Any]:
@@ -32,19 +33,17 @@ class Delaying(Work):
     def produce_without_handler(self, message: Message) -> Message:
         now, task = self.runtime.cloud.now(), task_of(message)
         wake = task if isinstance(task, Wake) else Wake(now + self._seconds)
-        return with_task(message, wake if now < wake.due else None)
+        # A timer may come early, so only the clock says that the wait is over.
+        return with_task(message.afresh(), wake if now < wake.due else None)
 
     def hand_on(self, finished: Sequence[Message]) -> Failures:
-        return each_alone(self._pass, finished)
+        return each_its_way(self._way_of, finished)
 
     def log_fields(self, finished: Message) -> dict[str, Any]:
         return {"outcome": "waiting"} if finished.task else {}
 
-    def _pass(self, message: Message) -> None:
-        task = task_of(message)
-        if isinstance(task, Wake) and not message.marker:
-            # The time is in the name, so that no two messages can ever share a timer.
-            self._timers.set(message.afresh(), task.due, [message.id, task.due])
-            return
-        for error in super().hand_on([message]).values():
-            raise error
+    def _way_of(self, finished: Message) -> Way:
+        return self._sleep if finished.task and not finished.marker else super().hand_on
+
+    def _sleep(self, messages: Sequence[Message]) -> Failures:
+        return self._timers.try_set(messages, lambda message: Wake(**message.task).due)

@@ -1,17 +1,24 @@
-"""The `settle` function of a `Callback`, which acts on a token's outcome."""
+"""The `settle` function of a `Callback`, which acts on a token's outcome.
+
+Each of its messages is a request to look at one token. If the token has no outcome yet, the
+request goes to a timer, and comes back at the deadline.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fanfold.contract.configs import TimersConfig
 from fanfold.contract.errors import Refused
-from fanfold.contract.message import Message, Recovery
-from fanfold.contract.tasks import Settle, task_of
+from fanfold.contract.message import DROPPED, Message, Recovery
+from fanfold.contract.tasks import Settle, task_of, with_task
 from fanfold.delivery.sqs_batch import SqsBatch
+from fanfold.delivery.timers import Timers
 from fanfold.execution.runner import Runner
 from fanfold.execution.runtime import Runtime
 from fanfold.execution.work import Work, each_alone
 from fanfold.transport.services import Failures
-from fanfold.waiting.tokens import DEADLINE_PASSED, Tokens
+from fanfold.waiting.sorting import Way, each_its_way
+from fanfold.waiting.tokens import WAS_DROPPED, Tokens
 
 
 def start(runtime: Runtime) -> Callable[[Any], Any]:
@@ -20,42 +27,61 @@ def start(runtime: Runtime) -> Callable[[Any], Any]:
 
 
 class Settling(Work):
-    """A finished message holds a result, or a failure as its `recovery`, or else needs nothing."""
-
     keeps_results = False  # the token's row keeps it
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
+        _, group, role = runtime.config(TimersConfig)
+        self._timers = Timers(runtime, runtime.peers["queue"], runtime.peers["dlq"], group, role)
         self._tokens = Tokens(runtime.cloud, runtime.peers["queue"])
 
     def produce_without_handler(self, message: Message) -> Message:
-        task, row = task_of(message), self._tokens.of(message)
-        if not isinstance(task, Settle) or row is None or "waiting" not in row:
+        tokens, task = self._tokens, task_of(message)
+        token = tokens.find(message)
+        if not (isinstance(task, Settle) and token and token.is_waiting):
             raise Refused("the message names no token that is waiting; it may have expired")
-        if task.is_due:
-            row = self._tokens.fail(row, DEADLINE_PASSED)
-        if "settled" in row or "outcome" not in row:
-            return message
-        waiting, started = self._tokens.waiting(row)
-        if error := self._tokens.error(row):
-            return waiting._replace(attempt=1, recovery=Recovery(error, 1))
-        result = {"input": started, "result": self._tokens.result(row)}
-        return waiting._replace(payload=result, attributes={}, is_result=True)
+        token = tokens.fail_if_due(token)
+        if not token.outcome:
+            return message.afresh()._replace(round=0)
+        if not tokens.claim(token, task.request):
+            return with_task(message, None)
+        if token.error:
+            failed = Recovery(token.error, attempts=1)
+            return token.envelope._replace(payload=tokens.given(token), attempt=1, recovery=failed)
+        result = {"input": tokens.started(token), "result": tokens.result(token)}
+        return token.envelope._replace(payload=result, attributes={}, is_result=True)
 
     def hand_on(self, finished: Sequence[Message]) -> Failures:
-        return each_alone(self._pass, finished)
+        return each_its_way(self._way_of, finished)
 
     def log_fields(self, finished: Message) -> dict[str, Any]:
         if finished.is_result:
             return {}
+        if finished.task:
+            return {"outcome": "waiting"}
         return {"outcome": "unanswered" if finished.recovery else "settled before"}
 
-    def _pass(self, message: Message) -> None:
-        if message.recovery:
-            # There it goes to `on_error` or to the DLQ, from which a redrive starts the job again.
-            self.runtime.sender.post(self.runtime.peers["start"], message)
-        elif message.marker or message.is_result:
-            for error in super().hand_on([message]).values():
-                raise error
-        if message.recovery or message.is_result:
-            self._tokens.mark_settled(message.token)
+    def _way_of(self, finished: Message) -> Way:
+        if finished.marker and finished.marker.kind == DROPPED:
+            return self._drop
+        if finished.marker or finished.is_result:
+            return super().hand_on
+        if finished.recovery:
+            return self._return_to_start
+        return self._sleep if finished.task else _do_nothing
+
+    def _drop(self, markers: Sequence[Message]) -> Failures:
+        failures = each_alone(lambda each: self._tokens.close(each, WAS_DROPPED), markers)
+        return failures | super().hand_on(markers)
+
+    def _return_to_start(self, failed: Sequence[Message]) -> Failures:
+        """There each goes to `on_error`, or to the DLQ from which a redrive starts a new job."""
+        queue = self.runtime.sender.transport(self.runtime.peers["start"])
+        return queue.send(dict(enumerate(failed)))
+
+    def _sleep(self, requests: Sequence[Message]) -> Failures:
+        return self._timers.try_set(requests, lambda request: Settle(**request.task).deadline)
+
+
+def _do_nothing(requests: Sequence[Message]) -> Failures:
+    return {}

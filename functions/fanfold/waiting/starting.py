@@ -1,16 +1,16 @@
 """The `start` function of a `Callback`. It begins the outside job, and deals with every failure."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fanfold.contract.codec import as_payload, dumps, size
+from fanfold.contract.codec import as_payload
 from fanfold.contract.configs import TimersConfig
 from fanfold.contract.errors import Failed, Refused
-from fanfold.contract.limits import ENTRY_BYTES
-from fanfold.contract.message import Message
-from fanfold.contract.tasks import Settle, with_task
+from fanfold.contract.limits import SQS_MAX_DELAY
+from fanfold.contract.message import DROPPED, Message
+from fanfold.contract.steering import Drop
 from fanfold.delivery.sqs_batch import SqsBatch
-from fanfold.delivery.timers import Timers
 from fanfold.execution.current import current
 from fanfold.execution.handler import Call
 from fanfold.execution.outcomes import Outcome
@@ -18,7 +18,8 @@ from fanfold.execution.runner import Runner
 from fanfold.execution.runtime import Runtime
 from fanfold.execution.work import Work, each_alone
 from fanfold.transport.services import Failures
-from fanfold.waiting.tokens import DEADLINE_PASSED, Tokens, Waiting
+from fanfold.waiting.sorting import Way, each_its_way
+from fanfold.waiting.tokens import DEADLINE_PASSED, WAS_DROPPED, Token, Tokens
 
 
 def start(runtime: Runtime) -> Callable[[Any], Any]:
@@ -26,84 +27,100 @@ def start(runtime: Runtime) -> Callable[[Any], Any]:
     return lambda event: SqsBatch(runner).consume(event)
 
 
-class _TooLate(Failed, Refused):
-    """The deadline has passed while `start` was still being retried."""
+class _Ended(Failed, Refused):
+    """The token can take no answer any more, so there is no point in starting its job."""
 
 
 class Starting(Work):
-    """A finished message with a token is to wait. One without holds the result of a `Fallback`."""
+    """A result with a token is to wait. One without a token comes from a `Fallback`."""
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
-        self._deadline, group, role = runtime.config(TimersConfig)
-        answers = runtime.peers["answers"]
-        self._tokens = Tokens(runtime.cloud, answers)
-        self._timers = Timers(runtime, answers, runtime.peers["answers_dlq"], group, role)
+        self._seconds, *_ = runtime.config(TimersConfig)
+        self._tokens = Tokens(runtime.cloud, runtime.peers["answers"])
+
+    def admit(self, message: Message) -> Message:
+        """`on_error` gets the token too, so that it can cancel the outside job."""
+        if message.is_result or message.marker or (message.recovery and message.token):
+            return message
+        token = self._tokens.find(message) if message.recovery else None
+        return message._replace(token=token.text if token else "")
 
     def call(self, messages: Sequence[Message], call: Call) -> list[Outcome]:
         [message] = messages
-        given, row = as_payload(message.payload), self._tokens.issue(message, self._deadline)
-        if "waiting" in row:  # a duplicate, whose job has begun already
-            started = self._tokens.waiting(row).started
-        elif "outcome" not in row and self.runtime.cloud.now() * 1000 > row["due"]:
-            raise _TooLate(DEADLINE_PASSED)
-        else:
-            current().token = row["token"]
-            started = as_payload(call.result_for(message.payload))
-        payload = {"given": given, "started": started}
-        return [message.afresh()._replace(payload=payload, token=row["token"], is_result=True)]
+        # This is a copy, because the handler may change its input.
+        given = as_payload(message.payload)
+        token = self._tokens.issue(message, self._seconds)
+        message = message._replace(token=token.text)
+        try:
+            payload = {"given": given, "started": self._start_job(message, token, call)}
+        except Drop:
+            return [message.ended(DROPPED)]
+        return [message.afresh()._replace(payload=payload, is_result=True)]
 
     def produce(self, message: Message, result: Callable[[], Any]) -> Message:
         """A `Fallback` stands in for the answer, unless a real one has come."""
-        started, answer = message.payload, as_payload(result())
-        if row := self._tokens.of(message):
-            row = self._tokens.answer(row, answer)
-            answer = self._tokens.result(row) if self._tokens.has_result(row) else answer
-            started = self._tokens.waiting(row).started if "waiting" in row else started
-        payload = {"input": started, "result": answer}
+        assert message.recovery
+        payload = {"input": message.payload, "result": as_payload(result())}
+        token = self._tokens.close(message, message.recovery.error)
+        if token and token.is_waiting:
+            payload["input"] = self._tokens.started(token)
+        if token and token.has_result:
+            payload["result"] = self._tokens.result(token)
         return message.afresh()._replace(payload=payload, token="", is_result=True)
 
     def hand_on(self, finished: Sequence[Message]) -> Failures:
-        return each_alone(self._pass, finished)
+        return each_its_way(self._way_of, finished)
 
     def give_up(self, message: Message, error: str, **details: Any) -> None:
         if not (message.marker or message.is_result):
-            details |= self._close(message, error)
+            token = self._tokens.close(message, error)
+            if token and token.has_result and not token.ended_in_start:
+                return  # This is a duplicate, and the original has gone on with its answer.
+            if token and token.ended_in_start and _was_answered(token):
+                details["answer"] = self._tokens.describe_answer(token)
             message = message._replace(token="")
         super().give_up(message, error, **details)
 
     def log_fields(self, finished: Message) -> dict[str, Any]:
         return {} if finished.token else {"outcome": "fallback"}
 
-    def _pass(self, message: Message) -> None:
-        if message.token and not message.marker:
-            self._wait(message)
+    def _start_job(self, message: Message, token: Token, call: Call) -> Any:
+        """What `start` returns. A message that is delivered again ends as it did the first time."""
+        if token.ended_in_start == WAS_DROPPED:
+            raise Drop
+        if token.ended_in_start:
+            raise _Ended(token.ended_in_start)
+        if token.is_waiting:
+            return self._tokens.started(token)
+        if self._tokens.fail_if_due(token).error == DEADLINE_PASSED:
+            raise _Ended(DEADLINE_PASSED)
+        current().token = token.text
+        return as_payload(call.result_for(message.payload))
+
+    def _way_of(self, finished: Message) -> Way:
+        if finished.token and not finished.marker:
+            return self._wait
+        # A marker from upstream has no token, and must not end one.
+        if finished.token and finished.marker and finished.marker.kind == DROPPED:
+            return self._drop
+        return super().hand_on
+
+    def _drop(self, markers: Sequence[Message]) -> Failures:
+        failures = each_alone(lambda each: self._tokens.close(each, WAS_DROPPED), markers)
+        return failures | super().hand_on(markers)
+
+    def _wait(self, started: Sequence[Message]) -> Failures:
+        return each_alone(self._hold, started)
+
+    def _hold(self, message: Message) -> None:
+        token = self._tokens.hold(message, **message.payload)
+        if token.settled_by:
             return
-        if message.marker:
-            self._close(message, "Dropped: the message ended before its job had begun")
-        for error in super().hand_on([message]).values():
-            raise error
+        # The first wait is in the queue, so a job that answers within it needs no schedule.
+        left = math.ceil(token.deadline - self.runtime.cloud.now())
+        self._tokens.ask_to_settle(token, 0 if token.outcome else max(0, min(left, SQS_MAX_DELAY)))
 
-    def _wait(self, message: Message) -> None:
-        given = message._replace(payload=message.payload["given"])
-        row = self._tokens.hold(message, Waiting(given, message.payload["started"]))
-        if row is None:
-            raise Refused("the callback's token has expired")
-        if "settled" not in row:
-            timer = message.afresh()._replace(payload=None, is_result=False, attributes={})
-            self._timers.set(
-                with_task(timer, Settle(is_due=True)), row["due"] / 1000, message.token
-            )
-            self._tokens.ask_to_settle(row)
 
-    def _close(self, message: Message, error: str) -> dict[str, Any]:
-        """Refuse any later answer. One that came early is returned, to stay in the dead letter."""
-        row = self._tokens.of(message)
-        if row is None or not self._tokens.has_result(
-            row := self._tokens.fail(row, error, waiting=None)
-        ):
-            return {}
-        text = dumps(answer := self._tokens.result(row))
-        if size(text) <= ENTRY_BYTES:
-            return {"answer": answer}
-        return {"stored_answer": self.runtime.objects.store(text)}
+def _was_answered(token: Token) -> bool:
+    return token.has_result or token.error.startswith("CallbackFailed:")

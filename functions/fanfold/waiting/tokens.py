@@ -1,136 +1,220 @@
-"""The table of a `Callback`: one row for each token, on which its outcomes race.
+"""The table of a `Callback`, which has one row for each token.
 
-A row gets `waiting` when `start` has returned, and `outcome` from an answer, an error or the
-deadline. Each is written once, in either order. Whoever writes the second asks for the row to be
-settled, and the deadline's timer asks again, in case they crashed in between.
+Three things are added to a row, each by its first writer alone:
+
+- `waiting`, the message, when `start` has returned.
+- `outcome`, from an answer, an error or the deadline. It may come before `waiting`. Whoever
+  writes the second of the two sends a request to the `settle` function.
+- `settled`, which names the one request that may pass the outcome on. If the message ends in
+  the `start` function instead, it names that function, and `cause` says why.
 """
 
+import math
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fanfold.aws.bucket import Bucket
 from fanfold.aws.cloud import Cloud
-from fanfold.aws.table import Key, Row, Table, key_of
+from fanfold.aws.table import Key, Row, Table
 from fanfold.contract import ids
 from fanfold.contract.codec import as_payload, dumps, loads
+from fanfold.contract.errors import Refused
 from fanfold.contract.limits import ERROR_CHARACTERS, SQS_RETENTION
 from fanfold.contract.message import FAILED, Message, decode, encode
-from fanfold.contract.storage import TOKEN_ROWS
+from fanfold.contract.storage import PAYLOADS, TOKEN_ROWS
 from fanfold.contract.tasks import Settle, with_task
 from fanfold.contract.wiring import Target
 from fanfold.gathered import pages
+from fanfold.transport.bodies import carry_members
 from fanfold.transport.sender import Sender
 
 DEADLINE_PASSED = "DeadlineExceeded: no answer came before the deadline"
+WAS_DROPPED = "Dropped: the message was dropped"
+_IN_START = "start"
 
 
-class Waiting(NamedTuple):
-    message: Message  # with the payload that `start` was given
-    started: Any  # what `start` returned
+class Token(NamedTuple):
+    """A token's row, as it was last read."""
+
+    row: Row
+
+    @property
+    def text(self) -> str:
+        """The name of the row, which a retry derives again, and then a random secret."""
+        return str(self.row["token"])
+
+    @property
+    def deadline(self) -> float:
+        return int(self.row["due"]) / 1000
+
+    @property
+    def is_waiting(self) -> bool:
+        return "waiting" in self.row
+
+    @property
+    def outcome(self) -> pages.Entry | None:
+        return pages.Entry(*loads(self.row["outcome"])) if "outcome" in self.row else None
+
+    @property
+    def error(self) -> str:
+        """It is empty if the token has a result, or no outcome yet."""
+        outcome = self.outcome
+        return str(outcome.content) if outcome and outcome.kind == FAILED else ""
+
+    @property
+    def has_result(self) -> bool:
+        return bool(self.outcome) and not self.error
+
+    @property
+    def settled_by(self) -> str:
+        return str(self.row.get("settled", ""))
+
+    @property
+    def ended_in_start(self) -> str:
+        """Why the message ended in the `start` function. It is empty if it did not."""
+        return str(self.row["cause"]) if self.settled_by == _IN_START else ""
+
+    @property
+    def envelope(self) -> Message:
+        """The waiting message, without its payload."""
+        return decode(loads(self.row["envelope"]), "")
 
 
 class Tokens:
-    """A token is the name of its row, which a retry derives again, and then a random secret."""
-
     def __init__(self, cloud: Cloud, answers: Target) -> None:
+        """`answers` is the queue of the `settle` function."""
         self._cloud = cloud
         self._answers = answers
         self._table = Table(cloud, answers.tokens, answers.region)
         self._objects = Bucket(cloud, answers.bucket, answers.region)
 
-    def issue(self, message: Message, deadline: int) -> Row:
-        """The message's row. The first attempt makes it, and a redrive gets a new one."""
+    def issue(self, message: Message, seconds: int) -> Token:
+        """The message's token. The first attempt makes it, and a redrive gets a new one."""
         name, now = self._name_for(message), self._cloud.now()
-        row = {
+        fields = {
             "token": name + self._cloud.token(),
-            "due": int((now + deadline) * 1000) + 1,
+            "due": math.ceil((now + seconds) * 1000),
             # A request to settle it may wait in a queue, and then in a DLQ.
-            "expires": int(now) + deadline + 2 * SQS_RETENTION,
+            "expires": int(now) + seconds + 2 * SQS_RETENTION,
         }
-        issued = self._table.update(_key(name), defaults=row)
-        assert issued is not None
-        return issued
+        row = self._table.update(_key(name), defaults=fields)
+        assert row is not None
+        return Token(row)
 
-    def of(self, message: Message) -> Row | None:
-        return self._table.get(_key(message.token or self._name_for(message)))
+    def find(self, message: Message) -> Token | None:
+        row = self._table.get(_key(message.token or self._name_for(message)))
+        return Token(row) if row else None
 
-    def hold(self, message: Message, waiting: Waiting) -> Row | None:
-        """Keep the message for as long as it waits. If a duplicate was first, that one stands."""
-        held = {
-            "envelope": encode(message.afresh()._replace(is_result=False, task={}), "null"),
-            "given": dumps(pages.member(0, waiting.message.payload, self._objects)),
-            "waiting": dumps(pages.member(0, waiting.started, self._objects)),
+    def hold(self, message: Message, given: Any, started: Any) -> Token:
+        """Keep the message while it waits, with what `start` was given and what it returned."""
+        fields = {
+            "envelope": encode(message._replace(is_result=False, task={}).afresh(), "null"),
+            "given": self._stored(given),
+            "waiting": self._stored(started),
         }
-        return self._table.update(
-            _key(message.token), defaults=held, expect={"token": message.token}
-        )
+        return self._add(message.token, fields)
 
-    def waiting(self, row: Row) -> Waiting:
-        message = decode(loads(row["envelope"]), "")._replace(payload=self._payload(row["given"]))
-        return Waiting(message, self._payload(row["waiting"]))
+    def given(self, token: Token) -> Any:
+        return self._payload(token.row["given"])
 
-    def answer(self, row: Row, result: Any, **expect: None) -> Row:
-        return self._decide(row, pages.member(0, result, self._objects), expect)
+    def started(self, token: Token) -> Any:
+        return self._payload(token.row["waiting"])
 
-    def fail(self, row: Row, error: str, **expect: None) -> Row:
-        return self._decide(row, pages.Entry(0, FAILED, error[:ERROR_CHARACTERS]), expect)
+    def result(self, token: Token) -> Any:
+        return self._payload(token.row["outcome"])
 
-    def error(self, row: Row) -> str:
-        """Why the token failed. It is empty if it has a result, or no outcome yet."""
-        entry = pages.Entry(*loads(row.get("outcome", '[0,""]')))
-        return str(entry.content) if entry.kind == FAILED else ""
+    def describe_answer(self, token: Token) -> dict[str, Any]:
+        """The outcome, in a form that is small enough for a dead letter."""
+        outcome = token.outcome
+        assert outcome is not None
+        if outcome.kind == pages.STORED:
+            return {"stored": f"s3://{self._answers.bucket}/{PAYLOADS}{outcome.content[0]}"}
+        return {"error" if token.error else "result": outcome.content}
 
-    def has_result(self, row: Row) -> bool:
-        return "outcome" in row and not self.error(row)
+    def fail_if_due(self, token: Token) -> Token:
+        if token.outcome or self._cloud.now() < token.deadline:
+            return token
+        return self._add(token.text, _failure(DEADLINE_PASSED))
 
-    def result(self, row: Row) -> Any:
-        return self._payload(row["outcome"])
+    def claim(self, token: Token, request: str) -> bool:
+        """Whether this request is the one to pass the outcome on. Its retries are, too."""
+        if not token.settled_by:
+            token = self._add(token.text, {"settled": request})
+        return token.settled_by == request
 
-    def ask_to_settle(self, row: Row) -> None:
-        if "waiting" in row and "outcome" in row and "settled" not in row:
-            request = with_task(decode(loads(row["envelope"]), ""), Settle(is_due=False))
-            Sender(self._cloud, "fanfold.resume").post(self._answers, request)
+    def close(self, message: Message, cause: str) -> Token | None:
+        """The message ends without its answer. An answer that has come already stays."""
+        token = self.find(message)
+        if token is None or token.settled_by:
+            return token
+        fields = {**_failure(cause), "settled": _IN_START, "cause": cause[:ERROR_CHARACTERS]}
+        return self._add(token.text, fields)
 
-    def mark_settled(self, token: str) -> None:
-        self._table.update(_key(token), values={"settled": 1}, expect={"token": token})
+    def ask_to_settle(self, token: Token, delay: int = 0) -> None:
+        # With its round, the request would be taken for a redrive, which mends a failed run.
+        bare = token.envelope._replace(attributes={}, round=0)
+        request = with_task(bare, Settle(self._cloud.token(), token.deadline))
+        Sender(self._cloud, "fanfold.resume").post(self._answers, request, delay)
 
-    def resume(self, token: str, result: Any, error: str | None) -> bool:
+    def resume(self, text: str, result: Any, error: str | None, own_bucket: str = "") -> bool:
+        """`own_bucket` is that of the calling handler, and has the members of its reduced event."""
         if error is not None and result is not None:
             raise ValueError("resume takes a result or an error, not both.")
-        is_token = isinstance(token, str) and re.fullmatch("[0-9a-f]{64}", token)
-        row = self._table.get(_key(token)) if is_token else None
+        result, token = as_payload(result), self._look_up(text)
+        failure = None if error is None else _failure(f"CallbackFailed: {error}")
+        # The caller may not read the bucket, so outcomes are compared by their fingerprints.
+        fields = failure or {"fingerprint": ids.of_key(["result", result])}
+        if not token.outcome:
+            outcome = failure or {"outcome": self._take_in(result, text, own_bucket)}
+            token = self._add(text, fields | outcome)
+        has_won: bool = token.row["fingerprint"] == fields["fingerprint"]
+        # A repeat asks again, because the first call may have failed before it could.
+        if has_won and token.is_waiting and not token.settled_by:
+            self.ask_to_settle(token)
+        return has_won
+
+    def _take_in(self, result: Any, text: str, own_bucket: str) -> str:
+        if own_bucket:
+            source, answer = Bucket(self._cloud, own_bucket), Message(text, text)
+            carry_members(source, self._answers, answer, dumps(result), can_resume=False)
+        return self._stored(result)
+
+    def _look_up(self, text: str) -> Token:
+        is_token = isinstance(text, str) and re.fullmatch("[0-9a-f]{64}", text)
+        row = self._table.get(_key(text)) if is_token else None
         # DynamoDB may take days to delete a row that has expired.
-        if row is None or row["token"] != token or row["expires"] <= self._cloud.now():
+        if row is None or row["token"] != text or row["expires"] <= self._cloud.now():
             raise LookupError(
                 "The token is not one of this callback's, or it has expired. "
                 "Pass the whole of fanfold.current().token, as `start` was given it."
             )
-        if error is None:
-            result = as_payload(result)
-            row = self.answer(row, result)
-            has_won = self.has_result(row) and ids.of_key(self.result(row)) == ids.of_key(result)
-        else:
-            error = f"CallbackFailed: {error}"
-            row = self.fail(row, error)
-            has_won = self.error(row) == error[:ERROR_CHARACTERS]
-        if has_won:
-            self.ask_to_settle(row)
-        return has_won
+        return Token(row)
 
-    def _decide(self, row: Row, outcome: pages.Entry, expect: dict[str, None]) -> Row:
-        """The row with the outcome that won, unless `expect` kept it from having one."""
-        if "outcome" in row:
-            return row
-        undecided = {"token": row["token"], "outcome": None, **expect}
-        won = self._table.update(key_of(row), values={"outcome": dumps(outcome)}, expect=undecided)
-        return won or self._table.get(key_of(row)) or row
+    def _add(self, text: str, fields: Mapping[str, str]) -> Token:
+        """Write the fields that the row still lacks. Every race is decided by this one write."""
+        row = self._table.update(_key(text), defaults=fields, expect={"token": text})
+        if row is None:
+            raise Refused("the callback's token has expired")
+        return Token(row)
 
     def _name_for(self, message: Message) -> str:
-        return ids.callback(message.id, self._answers.bucket, message.round)
+        # A sender may give two different messages one id, and each needs its own job.
+        given = message.given_id
+        own_id = ids.reused(message.id, given.fingerprint) if given else message.id
+        return ids.callback(own_id, self._answers.bucket, message.round)
 
-    def _payload(self, entry: str) -> Any:
-        return pages.Entry(*loads(entry)).payload(self._objects)
+    def _stored(self, payload: Any) -> str:
+        return dumps(pages.member(0, payload, self._objects))
+
+    def _payload(self, stored: str) -> Any:
+        return pages.Entry(*loads(stored)).payload(self._objects)
 
 
-def _key(token: str) -> Key:
-    return TOKEN_ROWS + token[:32], "token"
+def _failure(error: str) -> dict[str, str]:
+    outcome = pages.Entry(0, FAILED, error[:ERROR_CHARACTERS])
+    return {"outcome": dumps(outcome), "fingerprint": ids.of_key(["error", error])}
+
+
+def _key(text: str) -> Key:
+    return TOKEN_ROWS + text[:32], "token"
