@@ -1,5 +1,5 @@
 name: orders
-description: Orders, filtered by region, to a FIFO worker and an audit route
+description: Orders that are shipped and audited, and a checkout with a survey three days later
 runtime:
   name: python
   options:

@@ -1,4 +1,13 @@
-"""European orders are shipped, one at a time for each customer. Large ones are audited."""
+"""Two flows of a shop.
+
+Each day's European orders are shipped, one at a time for each customer, and large ones are audited.
+
+A checkout reserves stock and charges a card. If the card is declined, it is not tried again, and
+the stock is released. A customer who has paid gets a survey three days later.
+"""
+
+import pulumi
+import pulumi_aws as aws
 
 import pulumi_fanfold as ff
 
@@ -25,3 +34,27 @@ large = ff.Route(
     transform={"order": "$.detail.id", "total": "$.detail.total"},
 )
 ff.EventRouter("router", routes={"large": large}, triggers=[ff.Topic(shop.topic)])
+
+reservations = aws.dynamodb.Table(
+    "reservations",
+    billing_mode="PAY_PER_REQUEST",
+    hash_key="order",
+    attributes=[{"name": "order", "type": "S"}],
+)
+pulumi.export("reservations", reservations.name)
+
+
+def with_stock(path: str) -> ff.Handler:
+    return ff.Handler(
+        path, env={"RESERVATIONS": reservations.name}, grants=[ff.write(reservations)]
+    )
+
+
+survey = ff.Delay("survey", "3d", to=ff.BufferedWorker("mail", "app/checkout.survey"))
+ff.ComposablePipeline(
+    "checkout",
+    steps={"reserve": with_stock("app/checkout.reserve"), "charge": "app/checkout.charge"},
+    never_retry=["CardDeclined"],
+    on_error=with_stock("app/checkout.release"),
+    to=survey,
+)
