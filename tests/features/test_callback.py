@@ -230,7 +230,11 @@ def test_an_early_answer_is_held_until_start_returns(ask, hook):
 
 @pytest.mark.parametrize(
     ("answer", "kept"),
-    [({"result": [1]}, {"result": [1]}), ({"error": "no"}, {"error": "CallbackFailed: no"})],
+    [
+        ({"result": [1]}, {"answer": [1]}),
+        ({"result": "x" * 2_000_000}, {"answer": "x" * 2_000_000}),
+        ({"error": "no"}, {"answer_error": "CallbackFailed: no"}),
+    ],
 )
 def test_an_early_answer_stays_in_the_dead_letter(ask, hook, answer, kept):
     @hook
@@ -240,21 +244,9 @@ def test_an_early_answer_stays_in_the_dead_letter(ask, hook, answer, kept):
 
     stack = ask()
     [letter] = started(stack).dead_letters()
-    assert (letter.error, letter.messages[0].failure["answer"]) == ("Fail: broken", kept)
+    assert (letter.error, letter.early_answer) == ("Fail: broken", kept)
     stack.advance("2h")
     assert stack.received("out") == []
-
-
-def test_the_dead_letter_says_where_a_large_early_answer_is(ask, hook):
-    @hook
-    def on_start(page):
-        stack.resume("ask", fanfold.current().token, "x" * 2_000_000)
-        raise fanfold.Fail("broken")
-
-    stack = ask()
-    [letter] = started(stack).dead_letters()
-    bucket, key = letter.messages[0].failure["answer"]["stored"][len("s3://") :].split("/", 1)
-    assert len(stack.client("s3").get_object(Bucket=bucket, Key=key)["Body"].read()) == 2_000_002
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""stacks/orders as another language would write it, against the plugin as a real process."""
+"""The first flow of stacks/orders as another language would write it, against the real plugin."""
 
 from pathlib import Path
 
@@ -13,6 +13,7 @@ ORDERS = Path(__file__).parents[2] / "stacks" / "orders"
 # With one given topic, the plugin's components do not each add their own.
 CONFIG = {"fanfold:alarms": {"topic": "arn:aws:sns:us-east-1:123456789012:pager"}}
 AUDIT = {"path": "app/orders.audit"}
+OTHER_FLOW = ("checkout", "survey", "mail", "reservations")
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +49,10 @@ def orders(construct):
 
 @pytest.fixture(scope="module")
 def in_python():
-    return mock_program(ORDERS, CONFIG)
+    deployment = mock_program(ORDERS, CONFIG)
+    resources = deployment.resources
+    resources[:] = [each for each in resources if not each.name.startswith(OTHER_FLOW)]
+    return deployment
 
 
 def test_it_declares_what_the_python_program_does(engine, in_python):

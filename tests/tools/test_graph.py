@@ -132,6 +132,8 @@ def test_a_program_is_drawn_without_deploying_it(fanfold):
         ("shop", "topic", "shipping"),
         ("shop", "topic", "router"),
         ("router", "large", "audit"),
+        ("checkout", "", "survey"),
+        ("survey", "", "mail"),
     }
 
 

@@ -77,8 +77,8 @@ class Starting(Work):
             token = self._tokens.close(message, error)
             if token and token.has_result and not token.ended_in_start:
                 return  # This is a duplicate, and the original has gone on with its answer.
-            if token and token.ended_in_start and _was_answered(token):
-                details["answer"] = self._tokens.describe_answer(token)
+            if token and token.ended_in_start:
+                details |= self._tokens.describe_answer(token)
             message = message._replace(token="")
         super().give_up(message, error, **details)
 
@@ -120,7 +120,3 @@ class Starting(Work):
         # The first wait is in the queue, so a job that answers within it needs no schedule.
         left = math.ceil(token.deadline - self.runtime.cloud.now())
         self._tokens.ask_to_settle(token, 0 if token.outcome else max(0, min(left, SQS_MAX_DELAY)))
-
-
-def _was_answered(token: Token) -> bool:
-    return token.has_result or token.error.startswith("CallbackFailed:")

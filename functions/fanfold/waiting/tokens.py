@@ -22,7 +22,7 @@ from fanfold.contract.codec import as_payload, dumps, loads
 from fanfold.contract.errors import Refused
 from fanfold.contract.limits import ERROR_CHARACTERS, SQS_RETENTION
 from fanfold.contract.message import FAILED, Message, decode, encode
-from fanfold.contract.storage import PAYLOADS, TOKEN_ROWS
+from fanfold.contract.storage import TOKEN_ROWS
 from fanfold.contract.tasks import Settle, with_task
 from fanfold.contract.wiring import Target
 from fanfold.gathered import pages
@@ -31,6 +31,7 @@ from fanfold.transport.sender import Sender
 
 DEADLINE_PASSED = "DeadlineExceeded: no answer came before the deadline"
 WAS_DROPPED = "Dropped: the message was dropped"
+_JOB_FAILED = "CallbackFailed: "
 _IN_START = "start"
 
 
@@ -125,12 +126,13 @@ class Tokens:
         return self._payload(token.row["outcome"])
 
     def describe_answer(self, token: Token) -> dict[str, Any]:
-        """The outcome, in a form that is small enough for a dead letter."""
-        outcome = token.outcome
-        assert outcome is not None
-        if outcome.kind == pages.STORED:
-            return {"stored": f"s3://{self._answers.bucket}/{PAYLOADS}{outcome.content[0]}"}
-        return {"error" if token.error else "result": outcome.content}
+        """What the outside job has answered, if anything, as fields of a dead letter."""
+        match token.outcome:
+            case pages.Entry(_, pages.VALUE, result):
+                return {"answer": result}
+            case pages.Entry(_, pages.STORED, [name, _]):
+                return {"stored_answer": name}
+        return {"answer_error": token.error} if token.error.startswith(_JOB_FAILED) else {}
 
     def fail_if_due(self, token: Token) -> Token:
         if token.outcome or self._cloud.now() < token.deadline:
@@ -162,7 +164,7 @@ class Tokens:
         if error is not None and result is not None:
             raise ValueError("resume takes a result or an error, not both.")
         result, token = as_payload(result), self._look_up(text)
-        failure = None if error is None else _failure(f"CallbackFailed: {error}")
+        failure = None if error is None else _failure(f"{_JOB_FAILED}{error}")
         # The caller may not read the bucket, so outcomes are compared by their fingerprints.
         fields = failure or {"fingerprint": ids.of_key(["result", result])}
         if not token.outcome:

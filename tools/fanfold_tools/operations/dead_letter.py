@@ -70,6 +70,8 @@ class DeadLetter:
                 return {"answer": answer}
             case {"stored_answer": name}:
                 return {"answer": self.objects.fetch(name)}
+            case {"answer_error": error}:
+                return {"answer_error": error}
         return {}
 
     def with_payload(self, payload: Any) -> "DeadLetter":
