@@ -145,8 +145,8 @@ def test_waits_callbacks_batches_rates_and_runs_are_priced_with_no_case_of_their
         "ocr.start": 30,
         "total.handler": 1,
     }
-    # A timer for each delay, each callback's deadline, and the group's deadline.
-    assert run.calls["scheduler:Invocation"] == 30 + 30 + 1
+    # A timer for each delay, and one for the group's deadline. A quick answer needs none.
+    assert run.calls["scheduler:Invocation"] == 30 + 1
     assert prices.dollars(run.calls) > 0
 
 
