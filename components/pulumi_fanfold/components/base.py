@@ -26,7 +26,7 @@ from pulumi_fanfold.resources.function import FunctionSpec, create_function, tim
 from pulumi_fanfold.triggers.base import Triggers, as_triggers
 from pulumi_fanfold.triggers.intake import Entrance, Intake
 from pulumi_fanfold.wiring import grants
-from pulumi_fanfold.wiring.downstream import Downstream
+from pulumi_fanfold.wiring.downstream import Downstream, with_arns
 from pulumi_fanfold.wiring.grants import allow
 from pulumi_fanfold.wiring.outputs import concat, when_known
 from pulumi_fanfold.wiring.targets import Receiver, To, as_targets
@@ -141,7 +141,7 @@ class Component(pulumi.ComponentResource, Receiver):
             "grants": when_known(grants.flattened, grant.statements),
             **entrance.more_for_ref,
         }
-        self.ref = Output.from_input(when_known(_ref_text, ref, remote.downstream))
+        self.ref = Output.from_input(when_known(_ref_text, ref, with_arns(remote.downstream)))
         self._write_grant = grant
         self._read_grant = allow("s3:GetObject", concat(context.bucket.arn, f"/{DATA}*"))
         self.url = context.url

@@ -1,6 +1,6 @@
 """`Runs`: keeps the state and the result of each run."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
 import pulumi
 
@@ -17,8 +17,9 @@ from pulumi_fanfold.resources.function import FunctionSpec
 from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer
 from pulumi_fanfold.resources.table import create_table
 from pulumi_fanfold.triggers.intake import Entrance
+from pulumi_fanfold.wiring.downstream import RunsTable
 from pulumi_fanfold.wiring.grants import allow
-from pulumi_fanfold.wiring.outputs import concat, when_known
+from pulumi_fanfold.wiring.outputs import concat
 
 
 class Runs(Component):
@@ -51,16 +52,12 @@ class Runs(Component):
 
     def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:
         self._table = create_table(context)
-        runs = {
-            "name": context.name,
-            "table": self._table.arn,
-            "results": concat(context.bucket.arn, f"/{DATA}*"),
-            "keep": self._keep,
-        }
-        downstream: Any = when_known(dict, {"joins": [], "runs": runs})
+        arns = {"table": self._table.arn, "results": concat(context.bucket.arn, f"/{DATA}*")}
+        stack = f"{pulumi.get_project()}/{pulumi.get_stack()}"
+        runs = RunsTable(name=context.name, stack=stack, keep=self._keep, arns=lambda: arns)
         settings = context.settings.for_plumbing("record", retries=QUEUE_RETRIES)
         consumer = QueueConsumer(context, "record", settings, timeout=300)
-        target = consumer.target.leading_to(downstream)
+        target = consumer.target.leading_to({"joins": [], "runs": runs})
         unmatched = context.queue_target(dead_letter_queue(context, "unmatched"))
         redrive_to(context, "unmatched", target)
         peers = {"queue": target, "unmatched": unmatched}

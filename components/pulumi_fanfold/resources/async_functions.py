@@ -47,6 +47,7 @@ class AsyncFunctions:
         self._relay: QueueConsumer | None = None
         self._relayed: list[RelayedFunction[Any]] = []
         self._relay_grants: list[Grant] = []
+        self._relay_peers: dict[str, Target] = {}
 
     def dead_letter_queue(self, key: str) -> "aws.sqs.Queue":
         """The first one also takes what the relay itself cannot deal with."""
@@ -107,6 +108,8 @@ class AsyncFunctions:
             )
         )
         self._relay_grants += [target.grant, dlq_target.grant]
+        # Any of its functions tells the relay which `Runs` to report its own dead letters to.
+        self._relay_peers["served"] = target
         return target
 
     def _create(
@@ -144,6 +147,7 @@ class AsyncFunctions:
             RELAY,
             "relay",
             self._relay.settings,
+            peers=self._relay_peers,
             grants=[reading, *self._relay_grants],
             recursive=True,
             item_timeout=0,

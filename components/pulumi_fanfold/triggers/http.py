@@ -13,7 +13,7 @@ from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.function import FunctionSpec, create_function, time_for_calls
 from pulumi_fanfold.triggers.base import Trigger
 from pulumi_fanfold.triggers.intake import Intake
-from pulumi_fanfold.wiring.downstream import Downstream
+from pulumi_fanfold.wiring.downstream import Downstream, with_arns
 from pulumi_fanfold.wiring.grants import Grant, allow
 from pulumi_fanfold.wiring.outputs import when_known
 
@@ -35,7 +35,7 @@ class Http(Trigger):
 
     def __init__(self, auth: Literal["iam", "none"] | HandlerLike = "iam") -> None:
         is_word = isinstance(auth, str) and "/" not in auth
-        if auth is None or (is_word and auth not in ("iam", "none")):
+        if auth is None or isinstance(auth, bool) or (is_word and auth not in ("iam", "none")):
             raise ValueError(
                 f'ff.Http: auth is {auth!r}. Give "iam", a handler such as "app/hooks.verify", '
                 'or "none" to admit everyone.'
@@ -65,7 +65,7 @@ class Http(Trigger):
             config=HttpConfig(
                 self._auth, context.triggers_enabled and settings["triggers_enabled"]
             ),
-            grants=[Grant(when_known(_reading_results, target.downstream))],
+            grants=[Grant(when_known(_reading_results, with_arns(target.downstream)))],
         )
         timeout = time_for_calls(context, settings)
         function = create_function(context, spec, timeout=timeout, reserved=settings["concurrency"])

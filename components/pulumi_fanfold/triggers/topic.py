@@ -11,8 +11,9 @@ from pulumi import Input, Output
 from pulumi_fanfold.triggers.base import Trigger, identity
 from pulumi_fanfold.triggers.intake import INTAKE, FanoutFeed, Intake, reading_fanouts
 from pulumi_fanfold.wiring import patterns
+from pulumi_fanfold.wiring.downstream import no_runs
 from pulumi_fanfold.wiring.grants import Grant
-from pulumi_fanfold.wiring.outputs import attribute_of, json_text
+from pulumi_fanfold.wiring.outputs import after_checks, attribute_of, json_text, when_known
 
 # A fan-out's topic carries the bucket of its large items in this attribute, for subscribers.
 _BUCKET = "_fanfold_bucket"
@@ -72,13 +73,16 @@ class Topic(Trigger):
             queue = intake.delivery_queue()
         queue.publishers.append(("sns", self.arn))
         queue.fanouts += self.fanouts
+        # A fan-out's items share one chain, so they would all be one run.
+        what, after = "a fan-out's topic", context.downstream
+        check = when_known(no_runs, context.name, what, after) if self.fanouts else None
 
         def subscribe(ready: Sequence[pulumi.Resource]) -> None:
             # Delivery is not raw: SNS's envelope marks the body as data, and keeps the message id.
             context.add(
                 aws.sns.TopicSubscription,
                 self.key,
-                topic=self._if_nearby(context, self.arn),
+                topic=after_checks(self._if_nearby(context, self.arn), check),
                 protocol="sqs",
                 endpoint=queue.consumer.queue.arn,
                 redrive_policy=json_text({"deadLetterTargetArn": queue.consumer.dlq.arn}),

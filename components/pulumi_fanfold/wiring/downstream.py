@@ -1,10 +1,13 @@
 """What waits downstream of a component, and the wiring that would keep it waiting for ever."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import zip_longest
 from typing import Any, NotRequired, TypedDict
 
+from pulumi import Input
+
 from pulumi_fanfold.wiring.grants import Grant, allow
+from pulumi_fanfold.wiring.outputs import when_known
 
 
 class Join(TypedDict):
@@ -20,9 +23,14 @@ class Join(TypedDict):
 
 class RunsTable(TypedDict):
     name: str
-    table: str  # its ARN
-    results: str  # the ARN of the objects that hold the results
+    stack: str
     keep: int
+    paths: NotRequired[int]  # that lead to it, where there are several
+    # `with_arns` adds these two: the ARNs of the table, and of the objects that hold the results.
+    table: NotRequired[str]
+    results: NotRequired[str]
+    # Gives them as Outputs. Held openly, they would keep a first preview from checking anything.
+    arns: NotRequired[Callable[[], Mapping[str, Input[str]]]]
 
 
 class Downstream(TypedDict):
@@ -34,6 +42,18 @@ class Downstream(TypedDict):
 NOTHING: Downstream = {"joins": [], "runs": None}
 
 
+def with_arns(downstream: Input[Downstream]) -> Input[Downstream]:
+    """The same, once the ARNs of its `Runs` are known."""
+
+    def add(known: Downstream) -> Any:
+        runs: dict[str, Any] = dict(known["runs"] or {})
+        if arns := runs.pop("arns", None):
+            return when_known(dict, {**known, "runs": {**runs, **arns()}})
+        return known
+
+    return when_known(add, downstream)
+
+
 def as_target_fields(downstream: Downstream) -> Mapping[str, Any]:
     """What the runtime needs to know of it."""
     joins, runs = downstream["joins"], downstream["runs"]
@@ -41,6 +61,7 @@ def as_target_fields(downstream: Downstream) -> Mapping[str, Any]:
         "open": len(joins),
         "tolerant": any(join["tolerant"] for level in joins for join in level),
         **({"runs": runs["table"], "keep_runs": runs["keep"]} if runs else {}),
+        "run_paths": runs and runs.get("paths"),
     }
 
 
@@ -63,11 +84,12 @@ def merged(component: str, *paths: Downstream) -> Downstream:
             )
         seen |= reached
     with_runs = [(path["runs"], len(path["joins"])) for path in paths if path["runs"]]
-    for runs, depth in with_runs[1:]:
-        if (runs, depth) != with_runs[0]:
+    ends = [(runs["stack"], runs["name"], depth) for runs, depth in with_runs]
+    for end in ends[1:]:
+        if end != ends[0]:
             raise ValueError(
-                f"{component}: its targets lead to {with_runs[0][0]['name']!r} and to "
-                f"{runs['name']!r}, but a run can end in only one ff.Runs, through the same joins."
+                f"{component}: its targets lead to {ends[0][1]!r} and to "
+                f"{end[1]!r}, but a run can end in only one ff.Runs, through the same joins."
             )
     levels = zip_longest(*(path["joins"] for path in paths), fillvalue=[])
     joins = [[join for path in level for join in path] for level in levels]
@@ -77,6 +99,9 @@ def merged(component: str, *paths: Downstream) -> Downstream:
             f"{with_runs[0][0]['name']!r}, which takes one result for each run. "
             "Send to the ff.Runs from the All."
         )
+    if len(with_runs) > 1:
+        count = sum(runs.get("paths", 1) for runs, _ in with_runs)
+        return {"joins": joins, "runs": {**with_runs[0][0], "paths": count}}
     return {"joins": joins, "runs": with_runs[0][0] if with_runs else None}
 
 

@@ -21,6 +21,7 @@ from pulumi_fanfold.wiring.downstream import (
     as_target_fields,
     merged,
     recording_runs,
+    with_arns,
 )
 from pulumi_fanfold.wiring.grants import Grant, Grantor, allow
 from pulumi_fanfold.wiring.outputs import after_checks, concat, when_known
@@ -61,11 +62,11 @@ class Target:
             whole = {**fields, **as_target_fields(downstream)}
             return {key: value for key, value in whole.items() if value}
 
-        return when_known(compact, self.fields, self.downstream)
+        return when_known(compact, self.fields, with_arns(self.downstream))
 
     def leading_to(self, downstream: Input[Downstream]) -> "Target":
         """The same place, for messages that these joins and runs wait for."""
-        grant = self.grant + Grant(when_known(recording_runs, downstream))
+        grant = self.grant + Grant(when_known(recording_runs, with_arns(downstream)))
         return replace(self, downstream=downstream, grant=grant)
 
     def having(self, **fields: Any) -> "Target":

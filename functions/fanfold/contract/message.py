@@ -10,7 +10,8 @@ from fanfold.contract.codec import dumps
 from fanfold.contract.errors import Malformed
 from fanfold.contract.limits import FORMAT, MAX_ID_CHARACTERS, MAX_ITEMS, NEWEST_FORMAT
 
-DROPPED, FAILED, EMPTY = "dropped", "failed", "empty"
+# The kinds of marker. A status ends no item: it says whether a dead letter holds up a run.
+DROPPED, FAILED, EMPTY, STATUS = "dropped", "failed", "empty", "status"
 
 
 class Scope(NamedTuple):
@@ -208,7 +209,7 @@ def _scopes(scopes: Any) -> tuple[Scope, ...]:
 
 def _marker(marker: Any) -> Marker:
     match marker:
-        case [str(kind), int(depth), str(error)] if kind in (DROPPED, FAILED, EMPTY):
+        case [str(kind), int(depth), str(error)] if kind in (DROPPED, FAILED, EMPTY, STATUS):
             return Marker(kind, depth, error)
     raise Malformed("_fanfold.marker must be [kind, depth, error]")
 

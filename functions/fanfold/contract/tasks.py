@@ -93,7 +93,7 @@ class Tend(NamedTuple):
     """Asks a reducer to act on one group. An operator asks for "close" and "abandon"."""
 
     group: str
-    do: Literal["check", "finish", "time out", "extend", "close", "abandon"]
+    do: Literal["check", "finish", "time out", "extend", "watch", "close", "abandon"]
 
 
 class Freeze(NamedTuple):

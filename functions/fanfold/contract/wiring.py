@@ -28,6 +28,7 @@ class Target(NamedTuple):
     tokens: str = ""  # the table of the `Callback` whose answers this queue takes
     runs: str = ""  # the ARN of the table of the `Runs` that it leads to
     keep_runs: int = 0  # how long that table's rows live
+    run_paths: int = 1  # by how many paths it leads there
 
     @property
     def region(self) -> str:

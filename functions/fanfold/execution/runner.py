@@ -97,13 +97,11 @@ class Runner:
         return [self._verdict(attempt) for attempt in attempts]
 
     def _outcome_without_a_call(self, message: Message) -> Outcome | None:
-        if message.marker:
-            return message
-        if self._is_cancelled(message):
+        if not message.marker and self._is_cancelled(message, afresh=bool(message.recovery)):
             return message.ended(DROPPED)
-        if self.work.is_cancellable:
-            self.runtime.runs.note_redrive(message)
-        if message.is_result:
+        if message.round:
+            self._tell_run(message)
+        if message.marker or message.is_result:
             return message
         if message.recovery:
             return self._ask_on_error(message, message.recovery.error)
@@ -114,7 +112,13 @@ class Runner:
 
     def _is_cancelled(self, message: Message, *, afresh: bool = False) -> bool:
         is_in_a_run = self.work.is_cancellable and not message.alone
-        return is_in_a_run and self.runtime.runs.is_cancelled(message.chain, afresh=afresh)
+        return is_in_a_run and not self.runtime.runs.admits(message, afresh=afresh)
+
+    def _tell_run(self, message: Message, error: str = "") -> None:
+        """Report a dead letter or, with no error, a redrive."""
+        hand_on = self.work.hand_on if self.work.is_cancellable else None
+        wiring = self.runtime.wiring
+        self.runtime.runs.report(message, f"{wiring.component}.{wiring.function}", error, hand_on)
 
     def _check_age(self, message: Message) -> None:
         wiring = self.runtime.wiring
@@ -198,9 +202,10 @@ class Runner:
         if isinstance(verdict, Later):
             return verdict
         try:
-            if self._is_cancelled(message, afresh=True) and not message.marker:
+            if not message.marker and self._is_cancelled(message, afresh=True):
                 return Later(message.ended(DROPPED))
             self.work.give_up(message, verdict.error)
+            self._tell_run(message, verdict.error)
         except Exception as error:
             return error
         return verdict

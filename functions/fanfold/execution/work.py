@@ -53,7 +53,7 @@ class Work:
         return self.runtime.sender.try_send(self.runtime.wiring.to, leaving)
 
     def give_up(self, message: Message, error: str, **details: Any) -> None:
-        """Keep the message as a dead letter, and then tell any join or run that waits for it."""
+        """Keep the message as a dead letter, and then tell any join that waits for it."""
         wiring = self.runtime.wiring
         if message.given_id and error.startswith(f"{ReusedId.__name__}:"):
             # With an id of its own, a redrive runs it.

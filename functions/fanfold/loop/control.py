@@ -7,7 +7,7 @@ from fanfold.contract.codec import as_payload, dumps, json_or_text
 from fanfold.contract.errors import Refused, describe_response, error_code
 from fanfold.contract.message import DROPPED, FAILED, Message, Recovery, decode
 from fanfold.contract.steering import Drop
-from fanfold.contract.tasks import MORE, Cursor, task_of, with_task
+from fanfold.contract.tasks import MORE, RESUME, Cursor, task_of, with_task
 from fanfold.delivery.invocation import Invocations
 from fanfold.execution.outcomes import is_crash
 from fanfold.execution.runner import Runner
@@ -72,7 +72,8 @@ def _follow_cursor(runtime: Runtime, message: Message) -> None:
         outcome = DROPPED
         progress.finish(progress.message.ended(DROPPED))
     elif not cursor.has_failed:
-        runtime.runs.note_redrive(message)
+        if cursor.status == RESUME:
+            _tell_run(progress, cursor)
         _execute(progress, cursor._replace(leg=cursor.leg + 1), message.recovery)
     else:
         outcome = _after_failure(progress, cursor, message.recovery)
@@ -134,6 +135,14 @@ def _give_up(progress: Progress, cursor: Cursor, recovery: Recovery | None) -> N
     letter = with_task(progress.message, cursor.resumed())._replace(payload=_item(progress, cursor))
     runtime.dead_letter(letter, error, queue=runtime.peers["worker_dlq"], function="worker")
     progress.finish(progress.message.ended(FAILED, f"{runtime.wiring.component}.worker: {error}"))
+    _tell_run(progress, cursor, error)
+
+
+def _tell_run(progress: Progress, cursor: Cursor, error: str = "") -> None:
+    """Report that the loop has failed or, with no error, that it has been redriven."""
+    runtime, loop = progress.runtime, progress.message._replace(round=cursor.redrives)
+    place = f"{runtime.wiring.component}.worker"
+    runtime.runs.report(loop, place, error, lambda markers: each_alone(progress.finish, markers))
 
 
 def _item(progress: Progress, cursor: Cursor) -> Any:

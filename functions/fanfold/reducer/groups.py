@@ -15,6 +15,7 @@ from fanfold.aws.table import Key, Row, Table, key_of
 from fanfold.contract.codec import digest, dumps, loads
 from fanfold.contract.configs import JoinConfig
 from fanfold.contract.errors import Refused
+from fanfold.contract.limits import SQS_MAX_DELAY
 from fanfold.contract.message import DROPPED, FAILED, Message, Scope
 from fanfold.contract.storage import HEAD_ROWS, OPEN_INDEX
 from fanfold.contract.tasks import Freeze, Notice, Rescan, Task, Tend, with_task
@@ -121,7 +122,10 @@ class Groups(ABC):
         if head["state"] == OPEN and task.do == "extend":
             due = self.runtime.cloud.now() + self.config.deadline
             last = head["expires"] - _LAST_CALL_SECONDS
+            head = self._note_overdue(head, None)
             self._start_timer(head, min(due, last), self.runtime.cloud.token())
+        elif head["state"] == OPEN and task.do == "watch":
+            self._watch_run(head)
         elif head["state"] == OPEN and task.do == "time out":
             head = self._time_out(head)
         elif head["state"] == OPEN and task.do == "close":
@@ -153,10 +157,11 @@ class Groups(ABC):
             self._finish(head)
         elif head["state"] == OPEN and "timer" not in head:
             self._start_timer(head, head["due"] / 1000, group_of(head))
+            self._watch_run(head)
             self.table.update(key_of(head), values={"timer": 1}, expect={"state": OPEN})
 
     def report_failure(self, head: Row, error: str) -> None:
-        """Tell an outer `All` that tolerates failures, or a run, that this group stays open."""
+        """Tell an outer `All` that tolerates failures that this group stays open."""
         cause = f"{self.runtime.wiring.component}: {error}"
         self.runtime.sender.send([self.handler], [self._about(head).ended(FAILED, cause)])
 
@@ -217,8 +222,6 @@ class Groups(ABC):
     def _emit(self, head: Row, tally: pages.Tally) -> None:
         runtime, group, total = self.runtime, group_of(head), head["total"]
         message, started = self._about(head), runtime.cloud.now()
-        if not message.scopes:
-            runtime.runs.mend(message.chain)
         event = reduced.build(
             runtime.objects, runtime.wiring.component, message.chain, group, total, tally
         )
@@ -238,7 +241,23 @@ class Groups(ABC):
             letter = self._about(head)._replace(payload={"group": group}, scopes=())
             self.runtime.dead_letter(with_task(letter, Tend(group, "extend")), error)
         self.report_failure(head, error)
-        return head
+        return self._note_overdue(head, dumps(error))
+
+    def _note_overdue(self, head: Row, error: str | None) -> Row:
+        """A run counts as failed while one of its groups is past its deadline."""
+        if not self.queue.runs:
+            return head
+        is_open = {"state": OPEN}
+        return self.table.update(key_of(head), values={"overdue": error}, expect=is_open) or head
+
+    def _watch_run(self, head: Row) -> None:
+        """Look now and then whether the run is cancelled, in case no item comes to say so."""
+        now = self.runtime.cloud.now()
+        # The pauses double, so that a group which is open for a year looks 16 times.
+        due = now + max(SQS_MAX_DELAY, now - head["opened"])
+        if self.queue.runs and due < head["expires"] - _LAST_CALL_SECONDS:
+            task = Tend(group_of(head), "watch")
+            self._timers.set(with_task(self._about(head), task), due, [*task, int(due)])
 
     def _start_timer(self, head: Row, due: float, name: str) -> None:
         self._timers.set(with_task(self._about(head), Tend(group_of(head), "time out")), due, name)

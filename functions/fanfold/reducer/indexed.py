@@ -11,8 +11,10 @@ from fanfold.contract.limits import FORMAT
 from fanfold.contract.message import FAILED, Message, Scope
 from fanfold.contract.storage import OPEN_INDEX
 from fanfold.contract.tasks import Task, Tend
+from fanfold.execution.runtime import Runtime
 from fanfold.gathered import pages
 from fanfold.reducer.groups import OPEN, Groups, group_of, head_key
+from fanfold.reducer.run_status import RunStatus
 
 
 def allowed_failures(tolerate: int | str, total: int) -> int:
@@ -31,6 +33,10 @@ def checked_pages(head: Row) -> tuple[int, list[int]]:
 
 
 class IndexedGroups(Groups):
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._run = RunStatus(runtime, self.table, self.handler) if self.queue.runs else None
+
     def subject_of(self, row: Row) -> str:
         return str(row["pk"].split("#")[1])
 
@@ -38,6 +44,8 @@ class IndexedGroups(Groups):
         if not rows:
             return
         head = self._count_rows(subject, rows)
+        if self._run and head["state"] == OPEN:
+            head = self._run.count_dead_items(head, rows)
         if head["state"] != OPEN:
             if "abandoned" not in head:
                 self._find_late(subject, rows)
@@ -79,6 +87,13 @@ class IndexedGroups(Groups):
             self.later(head, task)
             return None
         return head
+
+    def settle(self, head: Row) -> None:
+        if self._run:
+            allowed = allowed_failures(self.config.tolerate or 0, head["total"])
+            closes_anyway = self.config.on_deadline == "partial"
+            self._run.tell(head, self._about(head), None if closes_anyway else allowed)
+        super().settle(head)
 
     def progress(self, head: Row) -> str:
         return f"items missing or failed among its {head['total']:,}"

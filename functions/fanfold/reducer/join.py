@@ -66,7 +66,9 @@ class Join(Work):
             passing = message.afresh()._replace(scopes=message.scopes[:-1])
             self.runtime.sender.send([groups.handler], [passing])
         elif self._config.strategy == "all":
-            groups.unmatched(message, "NoGroup: the message is no item of a fan-out")
+            error = "NoGroup: the message is no item of a fan-out"
+            groups.unmatched(message, error)
+            self.runtime.runs.report(message, f"{self.runtime.wiring.component}.join", error, None)
         else:
             expression = groups.queue.group_by
             groups.unmatched(

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from fanfold.contract.codec import as_payload, digest, dumps, loads
 from fanfold.contract.configs import HttpConfig
 from fanfold.contract.errors import Refused
-from fanfold.contract.limits import KB, MAX_ID_CHARACTERS, SYNC_BYTES
+from fanfold.contract.limits import KB, MAX_DEPTH, MAX_ID_CHARACTERS, SYNC_BYTES
 from fanfold.contract.message import Message
 from fanfold.execution.asking import Answerer
 from fanfold.execution.handler import Call
@@ -20,12 +20,14 @@ from fanfold.runs.access import RunAccess
 from fanfold.runs.idempotency import IdempotencyKeys, KeyReused
 
 Request = Mapping[str, Any]  # the event of a function URL
+_RANDOM_DIGITS = 24  # of a chain's 32
 
 
 class _Refusal(Exception):
-    def __init__(self, status: int, why: str) -> None:
+    def __init__(self, status: int, why: str, **headers: str) -> None:
         super().__init__(why)
         self.status = status
+        self.headers = headers
 
 
 def start(runtime: Runtime) -> Callable[[Any], Any]:
@@ -43,7 +45,7 @@ class _Endpoint:
         try:
             return _response(*self._serve(request))
         except _Refusal as refusal:
-            return _response(refusal.status, {"error": str(refusal)})
+            return _response(refusal.status, {"error": str(refusal)}, **refusal.headers)
         except Exception as error:
             # Its text may name resources or quote a payload, so only its kind is even logged.
             self._runtime.cloud.log(dumps({"fanfold": "request", "error": Failure.of(error).kind}))
@@ -55,11 +57,9 @@ class _Endpoint:
         body = base64.b64decode(sent) if request.get("isBase64Encoded") else sent.encode()
         if not self._admits(request, method, path, body):
             raise _Refusal(403, "Forbidden")
-        if self._target.runs and path.startswith("/runs/"):
-            _require(method, "GET")
-            return 200, self._run(unquote(path.removeprefix("/runs/")))
-        if path != "/":
-            raise _Refusal(404, "There is nothing at that path. POST to the URL itself.")
+        # The URL ends with a slash, and a caller may well add another.
+        if path := path.lstrip("/"):
+            return 200, self._run(method, path)
         _require(method, "POST")
         if not self._config.is_enabled:
             raise _Refusal(503, "This trigger is switched off.")
@@ -74,7 +74,7 @@ class _Endpoint:
         asked = {
             "method": method,
             "path": path,
-            "headers": request.get("headers", {}),
+            "headers": _headers(request),
             "body": body.decode(errors="surrogateescape"),
         }
         name = self._runtime.context.aws_request_id
@@ -94,22 +94,34 @@ class _Endpoint:
                 raise _Refusal(422, re.sub(r"arn:\S+", "the component", str(error))) from None
             runtime.log(message, runtime.cloud.now() - started, outcome="ok")
 
-        key = request.get("headers", {}).get("idempotency-key")
+        key = _headers(request).get("idempotency-key")
+        chain = self._chain_from(runtime.cloud.token())
         if not (key and self._target.runs):
-            send(chain := runtime.cloud.token())
+            send(chain)
             return chain
         if len(key) > MAX_ID_CHARACTERS:
             raise _Refusal(400, f"An Idempotency-Key has at most {MAX_ID_CHARACTERS:,} characters.")
         keys = IdempotencyKeys(runtime.cloud, self._target)
         try:
-            return keys.send_once([_signer(request), key], digest(payload), send)
+            return keys.send_once([_signer(request), key], digest(payload), chain, send)
         except KeyReused:
             raise _Refusal(409, "That Idempotency-Key was used with another body.") from None
 
-    def _run(self, chain: str) -> dict[str, Any]:
+    def _chain_from(self, random: str) -> str:
+        """It ends in a checksum, by which this URL can tell the chains that it made."""
+        start = random[:_RANDOM_DIGITS]
+        return start + digest(start, self._target.bucket)[_RANDOM_DIGITS:]
+
+    def _run(self, method: str, path: str) -> dict[str, Any]:
+        if not path.startswith("runs/"):
+            raise _Refusal(404, "There is nothing at that path. POST to the URL itself.")
+        if not self._target.runs:
+            raise _Refusal(404, "No runs are kept, because the component leads to no ff.Runs.")
+        _require(method, "GET")
+        chain = unquote(path.removeprefix("runs/"))
         try:
-            # A chain that `fanfold.send` made of a chosen id could be guessed.
-            if self._config.auth == "none" and not re.fullmatch("[0-9a-f]{32}", chain):
+            # Anyone may ask an open URL, and a chain that was made elsewhere could be guessed.
+            if self._config.auth == "none" and chain != self._chain_from(chain):
                 raise LookupError
             run = RunAccess(self._runtime.cloud, self._target).get(chain)._asdict()
         except LookupError:
@@ -126,15 +138,21 @@ def _ask_auth(messages: Sequence[Message], call: Call) -> list[Outcome]:
     return [message._replace(payload=call(message.payload) is True)]
 
 
-def _signer(request: Request) -> list[Any]:
-    """Who signed the request. Cognito's users share a session name, and differ by identity."""
+def _headers(request: Request) -> dict[str, str]:
+    """Lambda gives the cookies apart from the other headers."""
+    cookies = {"cookie": "; ".join(request["cookies"])} if request.get("cookies") else {}
+    return {**cookies, **(request.get("headers") or {})}
+
+
+def _signer(request: Request) -> str:
+    """The ARN of the IAM user, or of the role's session, that signed the request."""
     iam = (request["requestContext"].get("authorizer") or {}).get("iam")
-    return [iam["userArn"], iam.get("cognitoIdentity")] if iam else []
+    return str(iam["userArn"]) if iam else ""
 
 
 def _require(method: str, allowed: str) -> None:
     if method != allowed:
-        raise _Refusal(405, f"That path takes only {allowed}.")
+        raise _Refusal(405, f"That path takes only {allowed}.", allow=allowed)
 
 
 def _payload_in(body: bytes) -> Any:
@@ -142,12 +160,15 @@ def _payload_in(body: bytes) -> Any:
         return as_payload(loads(body.decode("utf-8-sig")))
     except Refused as error:
         raise _Refusal(400, f"The body cannot be used: {error}.") from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise _Refusal(400, f"The body is nested more than {MAX_DEPTH} levels deep.") from None
+    except ValueError as error:
         raise _Refusal(400, f"The body must be JSON in UTF-8: {error}.") from None
 
 
-def _response(status: int, body: Any) -> dict[str, Any]:
+def _response(status: int, body: Any, **more_headers: str) -> dict[str, Any]:
     headers = {
+        **more_headers,
         "content-type": "application/json",
         "x-content-type-options": "nosniff",
         "cache-control": "no-store",

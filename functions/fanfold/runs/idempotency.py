@@ -23,26 +23,33 @@ class IdempotencyKeys:
     def __init__(self, cloud: Cloud, target: Target) -> None:
         self._cloud = cloud
         self._target = target
-        self._table = RunTable(cloud, target).table
+        self._runs = RunTable(cloud, target)
 
-    def send_once(self, key: Any, content: str, send: Callable[[str], None]) -> str:
-        """Return the key's chain, once `send` has succeeded for it here or in another request."""
-        row_key = REQUEST_ROWS + digest(self._target.arn, key), "request"
-        chain, now = self._cloud.token(), int(self._cloud.now())
-        first = {"chain": chain, "content": content, "at": now}
-        row = self._table.update(
-            row_key, defaults={**first, "expires": now + self._target.keep_runs}
-        )
-        assert row is not None
-        if row["content"] != content:
+    def send_once(self, key: Any, content: str, chain: str, send: Callable[[str], None]) -> str:
+        """Return the key's chain once its run exists. If the key is new, that is `chain`."""
+        row_key, now = (REQUEST_ROWS + digest(self._target.arn, key), "request"), self._cloud.now()
+        request = {
+            "chain": chain,
+            "content": content,
+            "sending_until": int(now) + HANDOVER_SECONDS,
+            "expires": int(now) + self._target.keep_runs,
+        }
+        first = self._runs.claim(row_key, request)
+        if first["content"] != content:
             raise KeyReused
-        # The first request may still be sending. If it never finishes, this one takes over.
-        while row["chain"] != chain and "sent" not in row:
-            if self._cloud.now() > row["at"] + HANDOVER_SECONDS:
-                break
+        if first["chain"] == chain or not self._wait_for_run(first):
+            try:
+                send(first["chain"])
+            except Exception:
+                # The caller's retry need not wait for a request that has given up.
+                self._runs.table.update(row_key, values={"sending_until": 0})
+                raise
+        return str(first["chain"])
+
+    def _wait_for_run(self, first: dict[str, Any]) -> bool:
+        """The first request may still be sending. False if it has had its time and failed."""
+        while not self._runs.get(first["chain"]):
+            if self._cloud.now() > first["sending_until"]:
+                return False
             self._cloud.sleep(_POLL_SECONDS)
-            row = self._table.get(row_key) or row
-        if "sent" not in row:
-            send(row["chain"])
-            self._table.update(row_key, values={"sent": 1})
-        return str(row["chain"])
+        return True

@@ -25,8 +25,8 @@ class Recording(Work):
         self._runs = RunTable(runtime.cloud, runtime.peers["queue"])
 
     def hand_on(self, finished: Sequence[Message]) -> Failures:
-        endings = self._runs.record_endings(dict(enumerate(finished)))
-        return endings | each_alone(self._record, finished)
+        markers = self._runs.record_markers(dict(enumerate(finished)))
+        return markers | each_alone(self._record, finished)
 
     def _record(self, message: Message) -> None:
         if message.marker:

@@ -5,6 +5,7 @@ relay decides what the function could not.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from fanfold.contract.configs import RelayedFunction, StepConfig, read_config
@@ -41,6 +42,13 @@ def describe_record(record: Mapping[str, Any]) -> str:
 class Relay(Work):
     is_cancellable = False
 
+    def admit(self, message: Message) -> Message:
+        """A failure record has no chain of its own, but the message inside it has."""
+        match message.payload:
+            case {"requestPayload": {"_fanfold": {"chain": str(chain)}}} if not message.task:
+                return message._replace(chain=chain)
+        return message
+
     def hand_on(self, finished: Sequence[Message]) -> Failures:
         # It is read each time, because a deploy can add a step without restarting the relay.
         functions: dict[str, Any] = {}
@@ -57,10 +65,6 @@ class Relay(Work):
         return each_alone(relay, finished)
 
     def give_up(self, message: Message, error: str, **details: Any) -> None:
-        # A failure record has no chain of its own, but the message inside it has.
-        match message.payload:
-            case {"requestPayload": {"_fanfold": {"chain": str(chain)}}} if not message.task:
-                message = message._replace(chain=chain)
         self.runtime.dead_letter(message, error, **details)
 
     def _judge(self, name: str, function: RelayedFunction[Any], record: Any) -> None:
@@ -85,14 +89,16 @@ class Relay(Work):
             runtime.sender.post(runtime.peers["queue"], waiting, verdict.seconds)
             return
         this = Target(**function.self)
-        if not message.marker and RunWatch(runtime.cloud, [this]).is_cancelled(message.chain):
+        runs = RunWatch(runtime.cloud, [this])
+        if not (message.marker or message.alone or runs.admits(message)):
             runtime.sender.send([this], [message.ended(DROPPED)])
             return
         runtime.dead_letter(message, verdict.error, queue=dlq, function=function.name)
+        # A marker skips the handler, and the function knows the way from there.
+        place = f"{runtime.wiring.component}.{function.name}"
         if not (message.marker or message.alone):
-            # A marker skips the handler, and the function knows the way from there.
-            cause = f"{runtime.wiring.component}.{function.name}: {verdict.error}"
-            runtime.sender.send([this], [message.ended(FAILED, cause)])
+            runtime.sender.send([this], [message.ended(FAILED, f"{place}: {verdict.error}")])
+        runs.report(message, place, verdict.error, partial(runtime.sender.try_send, [this]))
 
 
 def _failure_in(record: Any, function: RelayedFunction[Any], message: Message) -> Failure | None:

@@ -10,7 +10,7 @@ from fanfold.aws.cloud import Cloud
 from fanfold.aws.table import Table
 from fanfold.contract import ids
 from fanfold.contract.codec import digest, dumps, search, size
-from fanfold.contract.message import EMPTY, Message
+from fanfold.contract.message import EMPTY, STATUS, Message
 from fanfold.contract.storage import WAITING_ROWS
 from fanfold.contract.wiring import Target
 from fanfold.gathered import pages
@@ -25,7 +25,7 @@ class _Arrival(NamedTuple):
     number: int
     key: Any
     message: Message
-    entry: pages.Entry | None  # None for the marker of an empty list
+    entry: pages.Entry | None  # None for a status, or the marker of an empty list
 
     @property
     def is_result(self) -> bool:
@@ -87,7 +87,7 @@ class JoinTable:
         if message.marker is None:
             return pages.member(position, message.payload, self._objects)
         kind, _, error = message.marker
-        return None if kind == EMPTY else pages.Entry(position, kind, error)
+        return None if kind in (EMPTY, STATUS) else pages.Entry(position, kind, error)
 
     def _writes(self, arrivals: Sequence[_Arrival]) -> Iterator[_Write]:
         if not self._target.open:
@@ -112,7 +112,12 @@ class JoinTable:
     def _write_items(self, arrivals: Sequence[_Arrival], bundle_text: str = "") -> None:
         first, entries = arrivals[0].message, [each.entry for each in arrivals if each.entry]
         group = ids.joined(first.scopes[-1].group, self._target.bucket)
-        content = digest([entry[:2] for entry in entries], first.round)[:16]
+        statuses = [
+            (message.scopes[-1].position, message.marker.error)
+            for _, _, message, _ in arrivals
+            if message.marker and message.marker.kind == STATUS
+        ]
+        content = digest([entry[:2] for entry in entries], first.round, *statuses)[:16]
         about = {
             "chain": first.chain,
             "scopes": first.scopes,
@@ -122,7 +127,7 @@ class JoinTable:
         if bundle_text:
             row = pages.bundle(entries, bundle_text, self._objects)
         else:
-            row = {"entries": dumps(entries)}
+            row = {"entries": dumps(entries), **({"statuses": dumps(statuses)} if statuses else {})}
         self._table.put_new(
             pages.row_key(self._table, group, first.scopes[-1].position, f"#{content}"),
             {**row, "about": dumps(about), "expires": self._expires},

@@ -6,7 +6,7 @@ from fanfold.aws.bucket import Bucket
 from fanfold.aws.cloud import Cloud
 from fanfold.contract import ids
 from fanfold.contract.codec import dump_payload
-from fanfold.contract.message import FAILED, Message
+from fanfold.contract.message import FAILED, STATUS, Message
 from fanfold.contract.wiring import Target
 from fanfold.transport.bodies import body_for, carry_members
 from fanfold.transport.services import TRANSPORTS, Failures, Transport
@@ -17,7 +17,8 @@ def wants(target: Target, message: Message) -> bool:
     if message.marker is None:
         return True
     reaches = target.open > len(message.scopes) - message.marker.depth and message.marker.depth > 0
-    return reaches and (target.tolerant or bool(target.runs) or message.marker.kind != FAILED)
+    is_wanted = {FAILED: target.tolerant, STATUS: bool(target.runs)}
+    return reaches and is_wanted.get(message.marker.kind, True)
 
 
 class Sender:
@@ -49,7 +50,7 @@ class Sender:
             if target.runs:
                 from fanfold.transport.run_table import RunTable
 
-                failures |= RunTable(self.cloud, target).record_endings(ready)
+                failures |= RunTable(self.cloud, target).record_markers(ready)
             if target.table:
                 from fanfold.transport.join_table import JoinTable
 

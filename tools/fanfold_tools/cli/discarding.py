@@ -40,7 +40,7 @@ def drop_letters(
 
     def discard(letter: DeadLetter) -> None:
         copy.add(map(reports.whole_letter_json, letter.parts))
-        letter.release_join(stack.sender)
+        letter.report_dropped(stack.sender)
 
     agreed = replace(selection, letter_ids=frozenset(letter.letter_id for letter in letters))
     taken = take_with_a_bar(DeadLetterQueues(stack, agreed), discard)

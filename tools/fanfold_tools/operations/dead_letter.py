@@ -8,7 +8,7 @@ from fanfold.aws.bucket import Bucket
 from fanfold.contract.codec import dumps
 from fanfold.contract.errors import Refused, error_code
 from fanfold.contract.message import DROPPED, Message
-from fanfold.contract.tasks import Broadcast, Cursor, task_of
+from fanfold.contract.tasks import Broadcast, Cursor, Freeze, Notice, Rescan, Tend, task_of
 from fanfold.contract.wiring import Target
 from fanfold.transport.sender import Sender
 from fanfold_tools.operations.errors import OperationError
@@ -29,6 +29,7 @@ class DeadLetter:
     objects: Bucket = field(repr=False)
     is_raw: bool = field(default=False, repr=False)
     """The payload is a body that fanfold could not read, which goes back as it came."""
+    is_in_a_run: bool = field(default=False, repr=False)
     traceback: str = field(default="", repr=False)
     """Only a memory stack knows it."""
 
@@ -96,10 +97,12 @@ class DeadLetter:
             for message in self.messages:
                 sender.post(self.home, message.redriven())
 
-    def release_join(self, sender: Sender) -> None:
-        """Tell an `All` that waits for this item that it was dropped."""
+    def report_dropped(self, sender: Sender) -> None:
+        """Tell the `All` or the run that waits for this message that it was dropped."""
         for message in self.messages:
-            if self.home and message.scopes:
+            # A reducer's own task stands for no message, and its group is still there.
+            is_task = isinstance(task_of(message), Tend | Notice | Rescan | Freeze)
+            if self.home and (message.scopes or self.is_in_a_run) and not is_task:
                 # A marker that failed on its way already says what became of its item.
                 again = message.redriven()._replace(task={})
                 sender.post(self.home, again if again.marker else again.ended(DROPPED))

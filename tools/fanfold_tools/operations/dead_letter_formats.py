@@ -45,6 +45,7 @@ def read_letter(
         reader.home(),
         objects,
         reader.is_raw or not reader.messages,
+        is_in_a_run=bool(manifest.entry.runs),
     )
 
 

@@ -1,0 +1,187 @@
+"""A run's state is true at every stop, and a cancelled run leaves nothing behind."""
+
+from contextlib import suppress
+from functools import partial
+from unittest.mock import patch
+
+import pulumi_fanfold as ff
+from fanfold.contract.codec import loads
+from fanfold.execution.run_watch import RunWatch
+from fanfold.reducer.groups import OPEN, Groups
+from fanfold.reducer.run_status import RunStatus
+from fanfold.transport.run_table import Status
+from simulation import checks
+from simulation.checks import chain_of, is_failure, is_unmatched
+from simulation.handlers import GATHER, LOAD, WORK, join
+from simulation.script import require
+from simulation.story import START, Sabotage, Scenario, Story
+
+RUNS = "jobs"
+# Longer than a rest, so that a run can be seen while it waits.
+_DELAY_SECONDS = 3900
+_CANCELLING_SECONDS = 5
+
+
+class Runs(Story):
+    def __init__(self, aws, cancels=False):
+        super().__init__(aws)
+        self.cancels, self.began = cancels, self.world.now
+        self.cancelled = {}  # when, by chain
+        self.ended = {}  # the first sight of each run that has ended
+        self.script.lengths = (0, 1, 2, 3)
+        self.script.on_start = self._check_start
+        for chain in ("c0", "c1"):
+            self.send(self.world.delay(), chain, self.script.answer(name=chain))
+            if cancels and self.random.random() < 0.4:
+                soon = self.random.random() * self.random.choice((1, 10, 300))
+                self.world.later(soon, partial(self._cancel, chain))
+
+    def _cancel(self, chain):
+        with suppress(LookupError):  # it has not reached its first function yet
+            if self.aws.stack.cancel(RUNS, chain):
+                self.world.note("operator cancels", chain)
+                self.cancelled[chain] = self.world.now
+
+    def _check_start(self, event, wiring):
+        chain = event["name"].split("/")[0]
+        if self.cancels and self.random.random() < 0.1:  # while a handler runs, and may yet fail
+            self.world.later(0, partial(self._cancel, chain))
+        since = self.world.now - self.cancelled.get(chain, self.world.now)
+        is_slowed = self.aws.faults.injected["slow call"]
+        require(since <= _CANCELLING_SECONDS or is_slowed, f"{event['name']} ran when cancelled")
+
+    def at_rest(self, letters):
+        self._check_runs(letters, may_wait=True)
+        if self.cancels and self.random.random() < 0.3:
+            self._cancel(self.random.choice(list(self.sent)))
+        self.aws.run(_DELAY_SECONDS + 600)
+        letters = self.aws.dead_letters()
+        self.letters += letters
+        self._check_runs(letters, may_wait=False)
+
+    def in_the_end(self, letters):
+        self.at_rest(letters)
+        require(self.ended.keys() == self.sent.keys(), f"only {[*self.ended]} have ended")
+
+    def _check_runs(self, letters, may_wait):
+        # No function of ours has seen a letter that AWS wrote, so none could report it.
+        unreported = [each for each in letters if not each.messages[0].failure]
+        for chain in self.sent:
+            try:
+                run = self.aws.stack.get_run(RUNS, chain)
+            except LookupError:
+                require(unreported, f"{chain} has no run")
+                continue
+            own = [each for each in letters if chain_of(each) == chain and not is_unmatched(each)]
+            require(self.ended.get(chain, run) == run, f"{chain} changed after its end")
+            require((run.state == "cancelled") == (chain in self.cancelled), f"{chain} is {run}")
+            require(bool(run.error) == (run.state == "failed"), f"{chain} is {run}")
+            if run.ended:
+                self.ended[chain] = run
+            match run.state:
+                case "running":
+                    require(may_wait or unreported, f"{chain} is running, but has stopped")
+                case "failed":
+                    require(own or unreported, f"{chain} is failed, but has no dead letter")
+                case "done":
+                    require(run.result in self.script.answers[chain], f"nobody sent {run.result}")
+                case "dropped":
+                    require(chain in self.script.dropped, f"nobody dropped {chain}")
+                case "cancelled":
+                    self._check_remains(chain, own, letters)
+
+    def _check_remains(self, chain, own, letters):
+        at, harm = self.cancelled[chain], self.aws.faults.harm
+        for letter in own:
+            is_older = letter.sent_at <= at + _CANCELLING_SECONDS
+            # A function whose own calls keep failing cannot know of the cancellation.
+            is_excused = harm[letter.component] or self.aws.faults.injected["slow call"]
+            require(is_older or is_excused, f"{chain} was cancelled, and then left {letter}")
+        # A group looks at its run again when it is twice as old, or after 15 minutes.
+        if self.world.now < at + (at - self.began) + 1800:
+            return
+        for wiring in checks.reducers(self.aws):
+            chains = {loads(h["about"])["chain"] for h in checks.heads(self.aws, wiring, OPEN)}
+            is_stuck = any(is_failure(e) and e.component == wiring.component for e in letters)
+            require(chain not in chains or is_stuck, f"{chain} was cancelled, and has an open join")
+
+
+def pause(to):
+    return ff.Delay("pause", _DELAY_SECONDS, to=to)
+
+
+def pipeline():
+    last = ff.BufferedWorker("last", WORK, fifo=True, to=ff.Runs(RUNS))
+    ff.ComposablePipeline(START, dict.fromkeys("ab", WORK), to=pause(last))
+
+
+def fan_out():
+    last = ff.BufferedWorker("last", WORK, to=join(ff.All(), to=ff.Runs(RUNS)))
+    ff.SprayFanout(START, LOAD, WORK, to=pause(last))
+
+
+def nested():
+    inner = join(ff.All(), "inner-join", join(ff.All(1), to=ff.Runs(RUNS)))
+    ff.SprayFanout(START, LOAD, to=ff.SprayFanout("inner", LOAD, WORK, False, to=pause(inner)))
+
+
+def loop():
+    ff.LoopingStateMachine(START, WORK, LOAD, GATHER, wait=2, to=pause(ff.Runs(RUNS)))
+
+
+_PROGRAMS = {"a pipeline": pipeline, "a fan-out": fan_out, "nested lists": nested, "a loop": loop}
+SCENARIOS = {
+    f"runs of {name}{', cancelled' * cancels}": Scenario(program, partial(Runs, cancels=cancels))
+    for name, program in _PROGRAMS.items()
+    for cancels in (False, True)
+}
+
+
+def _without_reporting_redrives():
+    report = RunWatch.report
+
+    def only_failures(self, message, place, error, hand_on):
+        if error:
+            report(self, message, place, error, hand_on)
+
+    return patch.object(RunWatch, "report", only_failures)
+
+
+def _without_rounds_in_statuses():
+    of = Status.of
+    return patch.object(Status, "of", lambda source, turn, error: of(source, min(turn, 1), error))
+
+
+def _without_seeing_cancellations():
+    admits = RunWatch.admits
+    return patch.object(RunWatch, "admits", lambda *given, **more: admits(*given, **more) or True)
+
+
+def _without_a_look_before_giving_up():
+    admits = RunWatch.admits
+
+    def only_before_the_handler(self, message, afresh=False):
+        return afresh or admits(self, message)
+
+    return patch.object(RunWatch, "admits", only_before_the_handler)
+
+
+def _without(owner, method):
+    return partial(patch.object, owner, method, lambda *arguments: None)
+
+
+_STOPPED, _NO_LETTER = "is running, but has stopped", "is failed, but has no dead letter"
+SABOTAGE = {
+    "redrive-status": Sabotage(_without_reporting_redrives, "runs of a fan-out", _NO_LETTER),
+    "status-version": Sabotage(_without_rounds_in_statuses, "runs of a loop", _NO_LETTER),
+    "all-tells-run": Sabotage(_without(RunStatus, "tell"), "runs of nested lists", _STOPPED),
+    "cancel-check": Sabotage(
+        _without_seeing_cancellations, "runs of a pipeline, cancelled", "ran when cancelled"
+    ),
+    "cancel-before-letter": Sabotage(
+        _without_a_look_before_giving_up, "runs of a pipeline, cancelled", "and then left"
+    ),
+    "group-watches-run": Sabotage(
+        _without(Groups, "_watch_run"), "runs of a fan-out, cancelled", "has an open join"
+    ),
+}
