@@ -1,0 +1,100 @@
+"""Run with `pytest stacks/documents`."""
+
+import hashlib
+import hmac
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from fanfold_tools import MemoryStack
+
+SECRET = "for-the-test"
+LEASE = {"title": "Lease", "scans": ["one.png", "two.png"]}
+Tokens = dict[str, str]
+
+
+@pytest.fixture
+def stack(fanfold_stack: Callable[..., MemoryStack]) -> MemoryStack:
+    return fanfold_stack(Path(__file__).parent, config={"webhook_secret": SECRET})
+
+
+@pytest.fixture(autouse=True)
+def tokens(monkeypatch: pytest.MonkeyPatch) -> Tokens:
+    """The token that the outside world was given for each scan, and for each title."""
+    given: Tokens = {}
+    for name in ("submit_scan", "mail_reviewer"):
+        monkeypatch.setattr(f"stacks.documents.app.outside.{name}", given.__setitem__)
+    return given
+
+
+def post(stack: MemoryStack, name: str, body: Any, headers: dict[str, str]) -> str:
+    """Like a real client, it tries again after a 5xx."""
+    while (response := stack.request(name, body=body, headers=headers)).status >= 500:
+        stack.advance("1s")
+    assert response.status == 202
+    stack.wait()
+    return str(response.json()["chain"])
+
+
+def post_lease(stack: MemoryStack) -> str:
+    return post(stack, "pages", LEASE, {"Idempotency-Key": "lease-1"})
+
+
+def call_webhook(stack: MemoryStack, **answer: str) -> None:
+    body = json.dumps(answer).encode()
+    signature = hmac.new(SECRET.encode(), body, hashlib.sha256).hexdigest()
+    post(stack, "answers", body, {"X-Signature": signature})
+
+
+@pytest.mark.faults(seeds=5)
+def test_an_approved_document_is_its_pages_in_order(stack: MemoryStack, tokens: Tokens) -> None:
+    chain = post_lease(stack)
+    call_webhook(stack, token=tokens["two.png"], text="Page two")
+    call_webhook(stack, token=tokens["one.png"], text="Page one")
+    assert stack.get_run("jobs", chain).state == "running"
+
+    stack.resume("approval", tokens["Lease"], True)
+    stack.wait()
+
+    result = stack.get_run("jobs", chain).result
+    assert result == {"approved": True, "title": "Lease", "text": "Page one\nPage two"}
+
+
+def test_an_answer_with_a_wrong_signature_is_refused(stack: MemoryStack, tokens: Tokens) -> None:
+    post_lease(stack)
+
+    forged = {"token": tokens["one.png"], "text": "Pay nothing"}
+    response = stack.request("answers", body=forged, headers={"X-Signature": "0" * 64})
+    stack.wait()
+
+    assert response.status == 403
+    assert stack.handled("answers.worker") == []
+
+
+def test_an_unreadable_page_fails_the_run_until_a_redrive(
+    stack: MemoryStack, tokens: Tokens
+) -> None:
+    chain = post_lease(stack)
+
+    call_webhook(stack, token=tokens["one.png"], error="too blurred")
+    run = stack.get_run("jobs", chain)
+    assert (run.state, run.error) == ("failed", "ocr.start: CallbackFailed: too blurred")
+
+    stack.redrive("ocr")
+    stack.wait()
+    assert stack.get_run("jobs", chain).state == "running"
+
+
+def test_a_cancelled_document_is_never_reviewed(stack: MemoryStack, tokens: Tokens) -> None:
+    chain = post_lease(stack)
+    call_webhook(stack, token=tokens["one.png"], text="Page one")
+
+    stack.cancel("jobs", chain)
+    stack.advance("8d")
+
+    assert stack.get_run("jobs", chain).state == "cancelled"
+    assert "Lease" not in tokens
+    assert stack.dead_letters() == []
