@@ -133,6 +133,15 @@ def test_no_handler_starts_five_seconds_after_a_cancellation(stack):
     assert result(stack, other) == 3
 
 
+def test_a_cancelled_runs_backlog_does_not_wait_for_turns(stack):
+    chain = stack.send("paced", 1000)
+    stack.advance("20s", wait=False)
+    stack.cancel("jobs", chain)
+    cancelled = stack.now
+    stack.wait()
+    assert stack.now - cancelled < timedelta(seconds=100)
+
+
 def test_a_cancelled_loop_ends_without_its_finish(stack):
     chain = stack.send("loop", 50)
     stack.advance("35s", wait=False)
