@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import random
 import sys
 import time
 from collections import Counter
@@ -14,6 +15,7 @@ from simulation.schedule import play
 
 # They are shared among the scenarios, so that adding one does not make the run longer.
 _ALL_RUNS = 10_000
+_SEEDS_A_ROUND = 10
 
 
 def main():
@@ -23,6 +25,8 @@ def main():
     parser.add_argument("--runs", type=int, default=share, help="schedules for each scenario")
     parser.add_argument("--seed", type=int, help="print this one schedule of the scenario")
     parser.add_argument("--without", choices=SABOTAGE, help="with --seed: a safeguard to take out")
+    parser.add_argument("--minutes", type=float, help="play fresh seeds for this long instead")
+    parser.add_argument("--cores", type=int, default=multiprocessing.cpu_count())
     given = parser.parse_args()
     if given.runs < 1:
         parser.error("--runs must be at least 1")
@@ -39,14 +43,31 @@ def main():
     safeguards = [] if given.scenario else list(SABOTAGE)
     began = time.monotonic()
     # A scenario to a task, so that each program is deployed once.
-    with multiprocessing.Pool(min(len(names), multiprocessing.cpu_count())) as pool:
-        played = pool.imap(partial(_play_all, runs=given.runs), names)
+    with multiprocessing.Pool(min(len(names), given.cores)) as pool:
+        if given.minutes:
+            return _report(_play_fresh(pool, names, given.minutes), time.monotonic() - began)
+        played = pool.imap(partial(_play_all, seeds=range(given.runs)), names)
         failed = _report([each for some in played for each in some], time.monotonic() - began)
         return failed or not _report_hunts(safeguards, pool.map(hunt, safeguards, chunksize=1))
 
 
-def _play_all(scenario, runs):
-    return [play(scenario, seed) for seed in range(runs)]
+def _play_all(scenario, seeds):
+    outcomes = [play(scenario, seed) for seed in seeds]
+    # One set stands for all of theirs, which would fill the memory in a long run.
+    sites = set().union(*(outcome.sites for outcome in outcomes))
+    return [outcome._replace(sites=sites) for outcome in outcomes]
+
+
+def _play_fresh(pool, names, minutes):
+    end, first, outcomes = time.monotonic() + 60 * minutes, random.randrange(10**6, 10**12), []
+    print(f"Seeds from {first}", flush=True)
+    while time.monotonic() < end:
+        seeds, first = range(first, first + _SEEDS_A_ROUND), first + _SEEDS_A_ROUND
+        for played in pool.imap(partial(_play_all, seeds=seeds), names):
+            outcomes += played
+            for outcome in filter(lambda each: each.violation, played):
+                print(f"{outcome.violation}\n  {outcome.replay_command}", flush=True)
+    return outcomes
 
 
 def _replay(scenario, seed):
