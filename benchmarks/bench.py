@@ -10,6 +10,7 @@ import bills
 import example
 import long_loop
 import overhead
+import rate
 import rows_example
 from report import Goal, print_goals
 
@@ -17,6 +18,7 @@ PARTS = {
     "fanout": bills.fanout,
     "pipeline": bills.pipeline,
     "rows": rows_example.rows,
+    "rate": rate.rate,
     "loop": long_loop.loop,
     "delay": bills.delay,
     "overhead": overhead.overhead,
