@@ -7,6 +7,7 @@ from collections import Counter
 from functools import cache
 from typing import NamedTuple
 
+from fanfold.contract.errors import Refused
 from fanfold.contract.sizes import Sizes
 from fanfold_tools.memory.blueprint import blueprint_of
 from fanfold_tools.memory.errors import NotModelled
@@ -71,7 +72,7 @@ def play(scenario, seed, trace=None):
     try:
         script.story = SCENARIOS[scenario].story(aws)
         _tell(script.story)
-    except (Violation, NotModelled, TimeoutError) as broken:
+    except (Violation, NotModelled, Refused, TimeoutError) as broken:
         violation = str(broken)
         if broken.__cause__:
             world.note(*traceback.format_exception(broken.__cause__))
