@@ -124,6 +124,17 @@ def test_a_second_copy_of_a_redrive_does_not_hide_the_next_failure(stack):
     assert error(stack, chain) == "ask.start: CallbackFailed: second"
 
 
+def test_a_duplicate_that_fails_with_no_dead_letter_does_not_fail_the_run(stack, mend):
+    mend("ask")
+    message = stack.start("ask", item("job", ask="fail"))
+    stack.resume("ask", tokens(stack)["job"], "ok")
+    stack.wait()
+    too_deep = message._replace(hops=1000)
+    stack.sender.post(stack.manifest("ask").entry, too_deep)
+    assert state(stack, message.chain) == "running"
+    assert stack.dead_letters() == []
+
+
 def test_a_failed_loop_is_mended_by_each_redrive(stack, mend):
     chain = stack.send("loop", {"items": [item("x", loop="fail")], "do": {"load": "fail"}})
     assert error(stack, chain).startswith("loop.load: Fail")

@@ -100,7 +100,7 @@ class Runner:
         if not message.marker and self._is_cancelled(message, afresh=bool(message.recovery)):
             return message.ended(DROPPED)
         if message.round:
-            self._tell_run(message)
+            self.work.tell_run(message)
         if message.marker or message.is_result:
             return message
         if message.recovery:
@@ -113,12 +113,6 @@ class Runner:
     def _is_cancelled(self, message: Message, *, afresh: bool = False) -> bool:
         is_in_a_run = self.work.is_cancellable and not message.alone
         return is_in_a_run and not self.runtime.runs.admits(message, afresh=afresh)
-
-    def _tell_run(self, message: Message, error: str = "") -> None:
-        """Report a dead letter or, with no error, a redrive."""
-        hand_on = self.work.hand_on if self.work.is_cancellable else None
-        wiring = self.runtime.wiring
-        self.runtime.runs.report(message, f"{wiring.component}.{wiring.function}", error, hand_on)
 
     def _check_age(self, message: Message) -> None:
         wiring = self.runtime.wiring
@@ -205,7 +199,6 @@ class Runner:
             if not message.marker and self._is_cancelled(message, afresh=True):
                 return Later(message.ended(DROPPED))
             self.work.give_up(message, verdict.error)
-            self._tell_run(message, verdict.error)
         except Exception as error:
             return error
         return verdict

@@ -20,7 +20,7 @@ class Work:
     keeps_results = True
     # Whether `produce` writes a list, which may take longer than the handler's `timeout`.
     saves_lists = False
-    # Whether its messages are a run's own, which a cancellation drops.
+    # Whether its messages are the user's own, which a cancellation drops and an `All` waits for.
     is_cancellable = True
     # The most messages in one call, where the handler takes a list.
     batch = 0
@@ -53,16 +53,22 @@ class Work:
         return self.runtime.sender.try_send(self.runtime.wiring.to, leaving)
 
     def give_up(self, message: Message, error: str, **details: Any) -> None:
-        """Keep the message as a dead letter, and then tell any join that waits for it."""
+        """Keep the message as a dead letter, and then tell any join or run that waits for it."""
         wiring = self.runtime.wiring
         if message.given_id and error.startswith(f"{ReusedId.__name__}:"):
             # With an id of its own, a redrive runs it.
             message = message._replace(id=ids.reused(message.id, message.given_id.fingerprint))
         self.runtime.dead_letter(message, error, **details)
-        if not message.marker:
+        if self.is_cancellable and not message.marker:
             marked = message.ended(FAILED, f"{wiring.component}.{wiring.function}: {error}")
             for failure in self.hand_on([marked]).values():
                 raise failure
+        self.tell_run(message, error)
+
+    def tell_run(self, message: Message, error: str = "") -> None:
+        """Report a dead letter or, with no error, a redrive."""
+        wiring, hand_on = self.runtime.wiring, self.hand_on if self.is_cancellable else None
+        self.runtime.runs.report(message, f"{wiring.component}.{wiring.function}", error, hand_on)
 
     def log_fields(self, finished: Message) -> dict[str, Any]:
         return {}

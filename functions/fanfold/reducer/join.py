@@ -56,9 +56,6 @@ class Join(Work):
         refused = each_alone(self._without_group, list(rest.values()))
         return failures | {numbers[place]: error for place, error in refused.items()}
 
-    def give_up(self, message: Message, error: str, **details: Any) -> None:
-        self.runtime.dead_letter(message, error, **details)
-
     def _without_group(self, message: Message) -> None:
         groups = self.groups
         if message.marker:

@@ -64,9 +64,6 @@ class Relay(Work):
 
         return each_alone(relay, finished)
 
-    def give_up(self, message: Message, error: str, **details: Any) -> None:
-        self.runtime.dead_letter(message, error, **details)
-
     def _judge(self, name: str, function: RelayedFunction[Any], record: Any) -> None:
         runtime, dlq = self.runtime, Target(**function.dlq)
         request_id, config = record["requestContext"]["requestId"], function.options

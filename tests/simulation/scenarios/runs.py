@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import partial
 from unittest.mock import patch
 
+import fanfold
 import pulumi_fanfold as ff
 from fanfold.contract.codec import loads
 from fanfold.execution.run_watch import RunWatch
@@ -12,14 +13,15 @@ from fanfold.reducer.run_status import RunStatus
 from fanfold.transport.run_table import Status
 from simulation import checks
 from simulation.checks import chain_of, is_failure, is_unmatched
-from simulation.handlers import GATHER, LOAD, WORK, join
-from simulation.script import require
-from simulation.story import START, Sabotage, Scenario, Story
+from simulation.handlers import GATHER, LOAD, WORK, join, work
+from simulation.script import playing, require
+from simulation.story import START, Sabotage, Scenario, Story, handler
 
 RUNS = "jobs"
 # Longer than a rest, so that a run can be seen while it waits.
 _DELAY_SECONDS = 3900
 _CANCELLING_SECONDS = 5
+_JOBS = ("answer", "answer", "answer", "error", "silence")
 
 
 class Runs(Story):
@@ -30,7 +32,10 @@ class Runs(Story):
         self.ended = {}  # the first sight of each run that has ended
         self.script.lengths = (0, 1, 2, 3)
         self.script.on_start = self._check_start
+        aws.expected_errors |= {"CallbackFailed", "DeadlineExceeded"}
         for chain in ("c0", "c1"):
+            # A callback's error or missed deadline is final, whatever attempts are left.
+            self.script.final_failures |= {("ask.start", f"{chain}/{n}") for n in range(3)}
             self.send(self.world.delay(), chain, self.script.answer(name=chain))
             if cancels and self.random.random() < 0.4:
                 soon = self.random.random() * self.random.choice((1, 10, 300))
@@ -106,6 +111,21 @@ class Runs(Story):
             require(chain not in chains or is_stuck, f"{chain} was cancelled, and has an open join")
 
 
+def begin_job(item, context):
+    """Its outside job answers, reports an error, or stays silent until the deadline."""
+    script, started = playing(), work(item, context)
+    way = "answer" if script.is_mended else script.world.random.choice(_JOBS)
+    if way != "silence":
+        error = "refused" if way == "error" else None
+        resume = partial(script.aws.stack.resume, "ask", fanfold.current().token, error=error)
+        script.world.later(script.world.random.random() * 20, resume)
+    return started
+
+
+def unwrap(answered):
+    return answered["input"]
+
+
 def pause(to):
     return ff.Delay("pause", _DELAY_SECONDS, to=to)
 
@@ -129,7 +149,18 @@ def loop():
     ff.LoopingStateMachine(START, WORK, LOAD, GATHER, wait=2, to=pause(ff.Runs(RUNS)))
 
 
-_PROGRAMS = {"a pipeline": pipeline, "a fan-out": fan_out, "nested lists": nested, "a loop": loop}
+def callbacks():
+    last = ff.BufferedWorker("last", handler(unwrap), to=join(ff.All(), to=ff.Runs(RUNS)))
+    ff.SprayFanout(START, LOAD, to=ff.Callback("ask", handler(begin_job), "10m", to=pause(last)))
+
+
+_PROGRAMS = {
+    "a pipeline": pipeline,
+    "a fan-out": fan_out,
+    "nested lists": nested,
+    "a loop": loop,
+    "callbacks": callbacks,
+}
 SCENARIOS = {
     f"runs of {name}{', cancelled' * cancels}": Scenario(program, partial(Runs, cancels=cancels))
     for name, program in _PROGRAMS.items()
