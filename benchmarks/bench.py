@@ -20,7 +20,6 @@ PARTS = {
     "rows": rows_example.rows,
     "rate": rate.rate,
     "loop": long_loop.loop,
-    "delay": bills.delay,
     "overhead": overhead.overhead,
     "build": example.build,
     "idle": example.idle,

@@ -1,6 +1,5 @@
 """What a fan-out and a pipeline cost beside Step Functions."""
 
-import statistics
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from fanfold_tools.local.stack import LocalStack
 from fanfold_tools.mock_engine.mocks import mock_program
 
 MILLION = 1_000_000
-FEW, MANY, MESSAGES, DELAY_RUNS = 1000, 10_000, 100, 7
+FEW, MANY, MESSAGES = 1000, 10_000, 100
 # A function of this size has one whole core, so a second of CPU costs as much at any smaller one.
 GB_PER_CORE = 1769 / 1024
 # Each case has components of its own, so that its logs and peak memory are its own.
@@ -140,24 +139,3 @@ def pipeline() -> Iterator[Goal]:
     for name in ("Standard", "Express (derived)"):
         ratio = price[name] / price["fanfold"]
         yield Goal(f"Pipeline: times cheaper than {name}", ratio, "{:.1f}", 1, None, True)
-
-
-def delay() -> Iterator[Goal]:
-    def program() -> None:
-        rig.fan_out("group", rig.results())
-
-    with local_stack(program) as stack:
-        rig.run(stack, "group", FEW)  # warms the functions
-        delays = {
-            items: [rig.run(stack, "group", items).summary["delay_ms"] for _ in range(runs)]
-            for items, runs in ((10, DELAY_RUNS), (FEW, DELAY_RUNS), (MANY, 1))
-        }
-    table(
-        "From a group's last item to its reduced event, in the emulator",
-        ["items", "runs", "median ms", "longest ms"],
-        [
-            [f"{items:,}", len(each), f"{statistics.median(each):.0f}", f"{max(each):.0f}"]
-            for items, each in delays.items()
-        ],
-    )
-    yield from ()

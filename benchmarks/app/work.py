@@ -32,10 +32,10 @@ def stamp_all(events: list[dict[str, Any]], context: Any) -> list[dict[str, Any]
 
 
 def summarise(event: Any, context: Any) -> dict[str, Any]:
-    now, count, last, ran_in_order = time.time_ns(), 0, 0, True
+    count, last, ran_in_order = 0, 0, True
     for member in fanfold.members(event):
         if member["number"] != count:
             raise ValueError(f"member {count} is item {member['number']}")
         ran_in_order &= member["at"] >= last
         count, last = count + 1, max(last, member["at"])
-    return {"count": count, "delay_ms": (now - last) / 1e6, "ran_in_order": ran_in_order}
+    return {"count": count, "ran_in_order": ran_in_order}
