@@ -10,6 +10,7 @@ from report import Goal, table
 from fanfold_tools import local_stack
 
 ROWS = 100_000
+NO_RATE = {"fanfold:overrides": {"rows.worker": {"rate": None}}}
 # The worker refuses the first and the last, and DynamoDB the one with no id.
 BAD = {7: "s7,free,GBP", 42_000: ",2.00,GBP", ROWS: f"s{ROWS},2.00,XXX"}
 
@@ -17,7 +18,7 @@ BAD = {7: "s7,free,GBP", 42_000: ",2.00,GBP", ROWS: f"s{ROWS},2.00,XXX"}
 def rows() -> Iterator[Goal]:
     numbers = range(1, ROWS + 1)
     text = "\n".join(["id,amount,currency", *(BAD.get(n, f"s{n},{n},EUR") for n in numbers)])
-    with local_stack(rig.HERE.parent / "stacks/rows", config={"rate": "none"}) as stack:
+    with local_stack(rig.HERE.parent / "stacks/rows", config=NO_RATE) as stack:
         before, started = rig.calls_so_far(stack), time.monotonic()
         stack.client("s3").put_object(Bucket=stack.outputs["uploads"], Key="sales.csv", Body=text)
         stack.wait(2 * rig.PATIENCE)

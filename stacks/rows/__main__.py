@@ -24,9 +24,7 @@ insert = ff.Batch(
 )
 write = ff.BufferedWorker("write", insert, to=summary)
 
-# `pulumi config set rate none` lifts the limit.
-rate = pulumi.Config().get("rate", "10/s")
-enrich = ff.Handler("app/rows.enrich", rate=None if rate == "none" else rate)
+enrich = ff.Handler("app/rows.enrich", rate="10/s")
 ff.SprayFanout(
     "rows", load=ff.Rows(), worker=enrich, to=write, triggers=[ff.Bucket(uploads, suffix=".csv")]
 )
