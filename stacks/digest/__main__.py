@@ -38,9 +38,9 @@ if email := config.get("email"):
 
 digest = ff.Reducer(
     "digest",
-    strategy=ff.All(),
+    ff.All(),
     handler=ff.Handler(
-        "app/digest.render", env=render_env, grants=render_grants, memory=1024, timeout="5m"
+        "app/digest.render", env=render_env, grants=render_grants, memory="1GB", timeout="5m"
     ),
 )
 enrich = ff.ComposablePipeline(
@@ -57,7 +57,7 @@ enrich = ff.ComposablePipeline(
     to=digest,
 )
 articles = ff.SprayFanout(
-    "articles", load=ff.Handler("app/articles.newest", memory=1024, timeout="5m"), to=enrich
+    "articles", load=ff.Handler("app/articles.newest", memory="1GB", timeout="5m"), to=enrich
 )
 feeds = ff.LoopingStateMachine(
     "feeds",
@@ -67,7 +67,7 @@ feeds = ff.LoopingStateMachine(
         grants=[ff.read(settings)],
     ),
     worker=ff.Handler(
-        "app/feeds.fetch", env={"PER_FEED": str(per_feed)}, memory=1024, timeout="1m"
+        "app/feeds.fetch", env={"PER_FEED": str(per_feed)}, memory="1GB", timeout="1m"
     ),
     to=articles,
     triggers=[ff.Schedule("rate(1 day)")],

@@ -9,15 +9,12 @@ import pytest
 from moto import mock_aws
 from stacks.digest import demo
 from stacks.digest.app import feeds, text
+from stacks.digest.app.feeds import fetch
 
 ITEM = "<item><title>Café</title><link>https://example.com/a</link></item>"
 FEED = (
     f'<?xml version="1.0"?>\n<rss version="2.0"><channel><title>News</title>{ITEM}</channel></rss>'
 )
-
-
-def fetch(url):
-    return feeds.fetch(url, None)
 
 
 def titles(feed):
@@ -37,7 +34,7 @@ def test_a_long_list_of_urls_is_read_once_each(monkeypatch):
     urls = [f"https://example.com/{n}" for n in range(2000)]
     boto3.client("s3").create_bucket(Bucket="settings")
     boto3.client("s3").put_object(Bucket="settings", Key="feeds.json", Body=json.dumps(urls * 2))
-    assert feeds.urls({}, None) == urls
+    assert feeds.urls({}) == urls
 
 
 @pytest.mark.parametrize(

@@ -48,17 +48,17 @@ def run(web, read_page, monkeypatch):
         item, taken = copy.deepcopy(item), []
         while current.route:
             taken.append(current.route.pop(0))
-            item = STEPS[taken[-1]](item, None)
+            item = STEPS[taken[-1]](item)
         return item, taken
 
     def run(*urls, chain="today", seed=0):
-        loaded = list(articles.newest(reduced([feeds.fetch(url, None) for url in urls]), None))
+        loaded = list(articles.newest(reduced([feeds.fetch(url) for url in urls])))
         # Any order, and a few of them twice.
         deliveries = [*range(len(loaded)), *range(len(loaded))[:4]]
         random.Random(seed).shuffle(deliveries)
         done = {index: through_pipeline(loaded[index], chain) for index in deliveries}
         members, routes = zip(*(done[index] for index in range(len(loaded))), strict=True)
-        digest.render(reduced(members), None)
+        digest.render(reduced(members))
         saved = boto3.client("s3").get_object(Bucket="site", Key="index.html")
         html = saved["Body"].read().decode()
         return SimpleNamespace(**vars(read_page(html)), html=html, routes=routes[1:])
@@ -168,7 +168,7 @@ def test_the_mail_lists_articles_duplicates_and_problems(run, web, mailbox):
 def test_a_mail_too_long_for_sns_is_cut_and_points_at_the_page(mailbox):
     article = {"headline": "é" * 300, "published": "", "duplicate_of": None, "listed_before": None}
     members = [{"feeds": [], "day": "2026-03-02"}, *(article | {"number": n} for n in range(500))]
-    assert digest.render(reduced(members), None) == {"page": "s3://site/2026-03-02.html"}
+    assert digest.render(reduced(members)) == {"page": "s3://site/2026-03-02.html"}
     [mail] = mailbox()
     assert 250_000 < len(mail["Message"].encode()) <= 256 * 1024
     assert mail["Message"].endswith("see s3://site/2026-03-02.html\n")

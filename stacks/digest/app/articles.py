@@ -8,15 +8,15 @@ from typing import Any
 import fanfold
 
 MAX_RIVALS = 3
-# Boilerplate is shared by many articles; without a cap, it would make the shortlist quadratic.
+# Many articles share boilerplate, so without a cap the shortlists would take quadratic time.
 MAX_SHARERS = 20
 
 
-def newest(event: Any, context: object) -> Iterator[dict[str, Any]]:
+def newest(event: Any) -> Iterator[dict[str, Any]]:
     """Give each article a number, and a shortlist of the earlier ones that it may repeat.
 
-    The pipeline sees articles in any order, and some twice. With its rivals in hand,
-    the comparator needs no shared state, so its verdict is always the same.
+    The pipeline sees articles in any order, and some twice. Each article carries its shortlist
+    as `rivals`, so the comparator needs no shared state, and always gives the same answer.
     """
     feeds, entries = [], []
     for feed in fanfold.members(event):
@@ -45,5 +45,5 @@ def newest(event: Any, context: object) -> Iterator[dict[str, Any]]:
 
 
 def _may_repeat(entry: dict[str, Any], earlier: dict[str, Any]) -> bool:
-    # Within one feed, like text under another title is a template: an episode, a release.
+    # Within one feed, similar text under another title is a template, as for a podcast's episodes.
     return bool(entry["feed"] != earlier["feed"] or entry["title"] == earlier["title"])

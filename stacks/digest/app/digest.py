@@ -34,7 +34,7 @@ TEMPLATES.filters["counted"] = lambda n, noun: f"{n} {noun}{'' if n == 1 else 's
 TEMPLATES.tests["web"] = lambda url: bool(url) and is_web(url)
 
 
-def render(event: Any, context: object) -> dict[str, str]:
+def render(event: Any) -> dict[str, str]:
     digest = _arrange(fanfold.members(event))
     page = TEMPLATES.get_template("page.html").render(digest).encode()
     bucket, key = os.environ["SITE"], f"{digest['day']}.html"
@@ -43,9 +43,9 @@ def render(event: Any, context: object) -> dict[str, str]:
         s3.put_object(Bucket=bucket, Key=each, Body=page, ContentType="text/html; charset=utf-8")
     address = f"s3://{bucket}/{key}"
 
-    # Last, so that a retry after a failed upload does not mail twice.
+    # The mail goes last, so that a retry after a failed upload does not send it twice.
     if topic := os.environ.get("TOPIC"):
-        # No feed text in the subject, which SNS limits to one line of under 100 characters.
+        # SNS limits a subject to one line of under 100 characters, so it holds no feed's text.
         subject = f"News digest, {_long_date(digest['day'])}"
         text = TEMPLATES.get_template("mail.txt").render(digest, address=address)
         boto3.client("sns").publish(TopicArn=topic, Subject=subject, Message=_fit(text, address))
@@ -57,7 +57,7 @@ def _arrange(members: Iterable[dict[str, Any]]) -> dict[str, Any]:
     report, *articles = members
     story_of: dict[int, dict[str, Any]] = {}
     stories: list[dict[str, Any]] = []
-    # In list order, so an original has come before whatever repeats it, or repeats a repeat.
+    # Members come in the list's order, so an original is seen before any of its duplicates.
     for article in articles:
         if (story := story_of.get(article["duplicate_of"])) is not None:
             story["duplicates"].append(article)

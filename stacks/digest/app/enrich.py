@@ -1,4 +1,4 @@
-"""The pipeline's five steps. Each takes an article and returns it, knowing more."""
+"""The pipeline's five steps. Each takes an article, and returns it with more fields."""
 
 import os
 from collections import Counter
@@ -19,7 +19,7 @@ TITLE_WEIGHT = 3
 MIN_TOPIC_SCORE = 2
 
 
-def extract(article: Article, context: object) -> Article:
+def extract(article: Article) -> Article:
     if "feeds" in article:  # The report on the feeds needs no step.
         fanfold.current().route.clear()
         return article
@@ -33,7 +33,7 @@ def extract(article: Article, context: object) -> Article:
     return _without(article, "html") | {"text": text, "headline": headline, "summary": summary}
 
 
-def compare(article: Article, context: object) -> Article:
+def compare(article: Article) -> Article:
     """Mark a near-duplicate of an earlier article, and spare it the analysis."""
     own = shingles(article["title"], article["text"])
     original = None
@@ -47,14 +47,14 @@ def compare(article: Article, context: object) -> Article:
     return _without(article, "rivals") | {"duplicate_of": original}
 
 
-def analyze(article: Article, context: object) -> Article:
+def analyze(article: Article) -> Article:
     """Find keywords: the words that are repeated or in the title, and are not commonplace."""
     ranked = _weights(article).most_common()
     keywords = [word for word, weight in ranked if weight > 1 and len(word) > 2 and word.isalpha()]
     return article | {"keywords": keywords[:5]}
 
 
-def tag(article: Article, context: object) -> Article:
+def tag(article: Article) -> Article:
     """Name the article's topics, the strongest first."""
     weights = _weights(article)
     scores = Counter(
@@ -66,7 +66,7 @@ def tag(article: Article, context: object) -> Article:
     return article | {"tags": [t for t, score in scores.most_common(2) if score >= MIN_TOPIC_SCORE]}
 
 
-def persist(article: Article, context: object) -> Article:
+def persist(article: Article) -> Article:
     """Archive the article, and learn whether an earlier run did."""
     run = fanfold.current().chain
     stored = (
@@ -74,7 +74,7 @@ def persist(article: Article, context: object) -> Article:
         .Table(os.environ["ARCHIVE"])
         .update_item(
             Key={"id": article["id"]},
-            # With the run recorded, a retry does not take its first attempt for an earlier run.
+            # Storing the chain lets a retry tell its own first attempt from an earlier run.
             UpdateExpression="SET article = :article, first_run = if_not_exists(first_run, :run), "
             "first_day = if_not_exists(first_day, :day)",
             ExpressionAttributeValues={

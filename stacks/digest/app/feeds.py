@@ -33,15 +33,15 @@ CUT_SHORT = {
 }
 
 
-def urls(event: object, context: object) -> list[str]:
+def urls(event: object) -> list[str]:
     saved = boto3.client("s3").get_object(
         Bucket=os.environ["SETTINGS"], Key=os.environ["FEED_LIST"]
     )
     return list(dict.fromkeys(url.strip() for url in json.load(saved["Body"])))
 
 
-def fetch(url: str, context: object) -> dict[str, Any]:
-    """Read one feed. Its faults are news for the page, so they do not fail the run."""
+def fetch(url: str) -> dict[str, Any]:
+    """Read one feed. If that fails, the page says why, and the other feeds are still read."""
     shown = re.sub(r"(?<=://)[^/]*@", "", url, count=1)
     feed: dict[str, Any] = {"url": shown, "title": "", "problem": None, "older": 0, "entries": []}
     # A socket's timeout does not cover DNS, a slow drip or parsing; waiting on a thread does.
@@ -59,7 +59,8 @@ def _read(url: str) -> dict[str, Any]:
     # XML forbids blank lines before its declaration, but many feeds have them.
     body = re.sub(rb"\A(\xef\xbb\xbf)?\s+", rb"\1", body)
     _check_entities(convert_to_utf8(headers, body, {}))
-    # A stream, since feedparser would take bare bytes for a file name. No markup is kept to clean.
+    # feedparser would take bare bytes for a file name. The page shows only plain text, so the
+    # markup needs no sanitising.
     parsed = feedparser.parse(BytesIO(body), response_headers=headers, sanitize_html=False)
     if not (parsed.get("version") or parsed.entries):
         raise UnreadableError("not an RSS or Atom feed" if body.strip() else "the reply is empty")
@@ -95,7 +96,7 @@ def _entry(url: str, entry: Any) -> dict[str, Any]:
         "link": link,
         "published": _published(entry),
         "html": markup,
-        # Texts that share most of their shingles all but surely share some of their lowest.
+        # Texts that share most of their shingles almost always share some of the lowest hashes.
         "sample": sorted(shingles(title, plain(markup)))[:SAMPLE_SIZE],
     }
 

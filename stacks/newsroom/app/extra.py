@@ -9,11 +9,11 @@ from typing import Any
 SOURCE = "The newsroom"
 
 
-def stories(event: list[dict[str, str]], context: object) -> Iterator[dict[str, Any]]:
+def stories(event: list[dict[str, str]]) -> Iterator[dict[str, Any]]:
     """Each story has a `title`, its `html`, and perhaps a `link`."""
     now = datetime.now(UTC)
     feed = {"url": SOURCE, "title": SOURCE, "problem": None, "older": 0, "count": len(event)}
-    # The page is named for `day`. With the time in it, the day's own page stays.
+    # The page is named after `day`. Adding the time keeps it from replacing the daily page.
     yield {"feeds": [feed], "day": f"{now:%Y-%m-%dT%H%M%S}"}
     for number, story in enumerate(event):
         yield {

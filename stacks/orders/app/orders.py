@@ -1,7 +1,7 @@
 from typing import Any
 
 
-def samples(event: Any, context: Any) -> list[dict[str, Any]]:
+def samples(event: Any) -> list[dict[str, Any]]:
     return [
         {"id": "A-1", "customer": "c-17", "region": "eu", "total": 40},
         {"id": "A-2", "customer": "c-52", "region": "us", "total": 2500},
@@ -10,9 +10,9 @@ def samples(event: Any, context: Any) -> list[dict[str, Any]]:
     ]
 
 
-def ship(order: dict[str, Any], context: Any) -> None:
+def ship(order: dict[str, Any]) -> None:
     print(f"Shipping {order['id']} to {order['customer']}")
 
 
-def audit(entry: dict[str, Any], context: Any) -> None:
+def audit(entry: dict[str, Any]) -> None:
     print(f"Auditing {entry['order']}, worth {entry['total']}")
