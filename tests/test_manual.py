@@ -106,6 +106,7 @@ def test_the_architecture_names_only_files_that_exist():
     named = re.findall(
         r"`([\w/]+(?:/|\.py|\.txt|\.toml))`", (ROOT / "docs/architecture.md").read_text()
     )
-    roots = [ROOT, ROOT / "functions/fanfold", ROOT / "components/pulumi_fanfold"]
+    packages = ["functions/fanfold", "components/pulumi_fanfold", "tools/fanfold_tools"]
+    roots = [ROOT, *(ROOT / package for package in packages)]
     assert len(named) > 30
     assert [path for path in named if not any((root / path).exists() for root in roots)] == []
