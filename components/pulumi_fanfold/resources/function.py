@@ -172,8 +172,9 @@ def create_function(
     context.functions[spec.key] = function
     source = _source(spec.handler)
     path = "{}/{}.{}".format(*source) if source else ""
+    rate = (settings["rate"] or "") if spec.handler else ""
     context.manifest.functions[spec.key] = when_known(
-        lambda name, log_group, more: manifest.Function(name, log_group, path, **more),
+        lambda name, log_group, more: manifest.Function(name, log_group, path, rate=rate, **more),
         function.name,
         logs.name,
         spec.described_as,

@@ -45,6 +45,8 @@ class Function:
     """The most items that one invocation gets."""
     schedule_group: str = ""
     """The Scheduler group that has a job for each message that it holds for over 15 minutes."""
+    rate: str = ""
+    """The most calls that its handler gets, such as "10/s"."""
 
 
 @dataclass(frozen=True)
