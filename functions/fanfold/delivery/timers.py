@@ -9,7 +9,6 @@ from fanfold.contract.codec import digest
 from fanfold.contract.errors import error_code
 from fanfold.contract.limits import KB, SQS_MAX_DELAY
 from fanfold.contract.message import Message
-from fanfold.contract.wiring import Target
 from fanfold.execution.runtime import Runtime
 from fanfold.transport.services import Failures
 
@@ -19,28 +18,24 @@ _OVER_QUOTA = ("ThrottlingException", "ServiceQuotaExceededException")
 
 
 class Timers:
-    """A short wait is SQS's own delay. A long one is a job in the component's schedule group."""
+    """A short wait is SQS's own delay. A long one is a job in the component's schedule group.
 
-    def __init__(self, runtime: Runtime, queue: Target, dlq: Target, group: str, role: str) -> None:
+    A message may come back early, and its reader must then set the timer again.
+    """
+
+    def __init__(self, runtime: Runtime, group: str, role: str) -> None:
         self._runtime = runtime
-        self._queue = queue
-        self._dlq = dlq
+        self._queue = runtime.peers["queue"]
+        self._dlq = runtime.peers["dlq"]
         self._group = group
         self._role = role
 
-    def set(self, message: Message, due: float, name: object) -> None:
-        """Setting a long timer again under the same `name` does nothing."""
-        delay = self._seconds_until(due)
-        if delay <= SQS_MAX_DELAY:
-            self._runtime.sender.post(self._queue, message, delay)
-        else:
-            self._schedule(message, due, name)
+    def set(self, message: Message, due: float) -> None:
+        for error in self.try_set([message], lambda _: due).values():
+            raise error
 
     def try_set(self, messages: Sequence[Message], due_of: Callable[[Message], float]) -> Failures:
-        """Set a timer for each message, and say which could not be set.
-
-        A message may come back early, and its reader must then set the timer again.
-        """
+        """Set a timer for each message, and say which could not be set."""
         failures: Failures = {}
         by_delay: dict[int, dict[int, Message]] = defaultdict(dict)
         for number, message in enumerate(messages):
@@ -49,7 +44,7 @@ class Timers:
                 by_delay[delay][number] = message
                 continue
             try:
-                self._schedule(message, due, [message.id, message.task])
+                self._schedule(message, due)
             except Exception as error:
                 if error_code(error) in _OVER_QUOTA:
                     # Scheduler may take only 250 jobs a second, so a large fan-out would use up
@@ -65,11 +60,12 @@ class Timers:
     def _seconds_until(self, due: float) -> int:
         return max(0, math.ceil(due - self._runtime.cloud.now()))
 
-    def _schedule(self, message: Message, due: float, name: object) -> None:
+    def _schedule(self, message: Message, due: float) -> None:
         body = self._runtime.sender.body(self._queue, message, _INPUT_BYTES)
         try:
             self._runtime.cloud.client("scheduler").create_schedule(
-                Name=digest(name),
+                # Setting the same timer again finds its name taken, and does nothing.
+                Name=digest(message.id, message.task, due),
                 GroupName=self._group,
                 ScheduleExpression=f"at({datetime.fromtimestamp(math.ceil(due), UTC):%FT%T})",
                 FlexibleTimeWindow={"Mode": "OFF"},

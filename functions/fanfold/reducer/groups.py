@@ -49,8 +49,7 @@ class Groups(ABC):
         self.queue = runtime.peers["queue"]
         self.handler = runtime.peers["handler"]
         self.table = Table(runtime.cloud, self.queue.table)
-        group, role = self.config.schedule_group, self.config.schedule_role
-        self._timers = Timers(runtime, self.queue, runtime.peers["dlq"], group, role)
+        self._timers = Timers(runtime, self.config.schedule_group, self.config.schedule_role)
 
     @abstractmethod
     def subject_of(self, row: Row) -> str:
@@ -120,10 +119,7 @@ class Groups(ABC):
                 return
             head = caught_up
         if head["state"] == OPEN and task.do == "extend":
-            due = self.runtime.cloud.now() + self.config.deadline
-            last = head["expires"] - _LAST_CALL_SECONDS
-            head = self._note_overdue(head, None)
-            self._start_timer(head, min(due, last), self.runtime.cloud.token())
+            head = self._extend(head)
         elif head["state"] == OPEN and task.do == "watch":
             self._watch_run(head)
         elif head["state"] == OPEN and task.do == "time out":
@@ -156,9 +152,9 @@ class Groups(ABC):
         if head["state"] == CLOSING:
             self._finish(head)
         elif head["state"] == OPEN and "timer" not in head:
-            self._start_timer(head, head["due"] / 1000, group_of(head))
+            self._start_timer(head)
             self._watch_run(head)
-            self.table.update(key_of(head), values={"timer": 1}, expect={"state": OPEN})
+            self._update_if_open(head, timer=1)
 
     def report_failure(self, head: Row, error: str) -> None:
         """Tell an outer `All` that tolerates failures that this group stays open."""
@@ -173,7 +169,11 @@ class Groups(ABC):
         if self.config.late == "dismiss":
             self._count("LateMessages")
         elif not self.runtime.runs.is_cancelled(message.chain, afresh=True):
-            self.unmatched(message, "Late: the message's group had closed")
+            self.unmatched(
+                message,
+                "Late: the message's group had closed, so a redrive cannot add it. "
+                "Discard it with `fanfold dlq drop`, or set late='dismiss'.",
+            )
 
     def _about(self, head: Row) -> Message:
         about = loads(head["about"])
@@ -229,7 +229,18 @@ class Groups(ABC):
         seconds = runtime.cloud.now() - started
         runtime.log(message._replace(scopes=()), seconds, outcome="closed", items=tally.members)
 
+    def _extend(self, head: Row) -> Row:
+        """Give an overdue group its whole deadline again, as far as its rows last."""
+        due = self.runtime.cloud.now() + self.config.deadline
+        due = min(due, head["expires"] - _LAST_CALL_SECONDS)
+        head = self._update_if_open(head, due=int(due * 1000), overdue=None)
+        self._start_timer(head)
+        return head
+
     def _time_out(self, head: Row) -> Row:
+        if self.runtime.cloud.now() < head["due"] / 1000:  # the timer has come early
+            self._start_timer(head)
+            return head
         choice = self.config.on_deadline
         if self.config.strategy == "window" or choice == "partial":
             return self.close(head)
@@ -241,14 +252,11 @@ class Groups(ABC):
             letter = self._about(head)._replace(payload={"group": group}, scopes=())
             self.runtime.dead_letter(with_task(letter, Tend(group, "extend")), error)
         self.report_failure(head, error)
-        return self._note_overdue(head, dumps(error))
+        # A run counts as failed while one of its groups is past its deadline.
+        return self._update_if_open(head, overdue=dumps(error)) if self.queue.runs else head
 
-    def _note_overdue(self, head: Row, error: str | None) -> Row:
-        """A run counts as failed while one of its groups is past its deadline."""
-        if not self.queue.runs:
-            return head
-        is_open = {"state": OPEN}
-        return self.table.update(key_of(head), values={"overdue": error}, expect=is_open) or head
+    def _update_if_open(self, head: Row, **values: str | int | None) -> Row:
+        return self.table.update(key_of(head), values=values, expect={"state": OPEN}) or head
 
     def _watch_run(self, head: Row) -> None:
         """Look now and then whether the run is cancelled, in case no item comes to say so."""
@@ -257,10 +265,11 @@ class Groups(ABC):
         due = now + max(SQS_MAX_DELAY, now - head["opened"])
         if self.queue.runs and due < head["expires"] - _LAST_CALL_SECONDS:
             task = Tend(group_of(head), "watch")
-            self._timers.set(with_task(self._about(head), task), due, [*task, int(due)])
+            self._timers.set(with_task(self._about(head), task), due)
 
-    def _start_timer(self, head: Row, due: float, name: str) -> None:
-        self._timers.set(with_task(self._about(head), Tend(group_of(head), "time out")), due, name)
+    def _start_timer(self, head: Row) -> None:
+        task = Tend(group_of(head), "time out")
+        self._timers.set(with_task(self._about(head), task), head["due"] / 1000)
 
     def _rescan(self, after: Mapping[str, Any] | None) -> None:
         """The stream gave up on some records. The rows are still there, so read them all again."""

@@ -63,7 +63,10 @@ class Join(Work):
             passing = message.afresh()._replace(scopes=message.scopes[:-1])
             self.runtime.sender.send([groups.handler], [passing])
         elif self._config.strategy == "all":
-            error = "NoGroup: the message is no item of a fan-out"
+            error = (
+                "NoGroup: ff.All gathers only the items of a SprayFanout or a Parallel. "
+                "Send the message to that component, or use ff.Count, ff.Window or ff.When."
+            )
             groups.unmatched(message, error)
             self.runtime.runs.report(message, f"{self.runtime.wiring.component}.join", error, None)
         else:

@@ -28,7 +28,7 @@ class Delaying(Work):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._seconds, group, role = runtime.config(TimersConfig)
-        self._timers = Timers(runtime, runtime.peers["queue"], runtime.peers["dlq"], group, role)
+        self._timers = Timers(runtime, group, role)
 
     def produce_without_handler(self, message: Message) -> Message:
         now, task = self.runtime.cloud.now(), task_of(message)

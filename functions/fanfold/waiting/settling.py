@@ -32,7 +32,7 @@ class Settling(Work):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         _, group, role = runtime.config(TimersConfig)
-        self._timers = Timers(runtime, runtime.peers["queue"], runtime.peers["dlq"], group, role)
+        self._timers = Timers(runtime, group, role)
         self._tokens = Tokens(runtime.cloud, runtime.peers["queue"])
 
     def produce_without_handler(self, message: Message) -> Message:
