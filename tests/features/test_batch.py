@@ -203,3 +203,21 @@ def test_a_list_of_models_is_validated_and_an_invalid_item_fails_alone(kind):
 def test_anywhere_else_it_is_refused(build):
     with pytest.raises(ValueError, match=r"it\.\w+: an ff.Batch can only be the worker of"):
         mock_program(lambda: build(ff.Batch(HANDLER)))
+
+
+@pytest.mark.parametrize("retries", [0, 2])
+def test_many_items_that_crash_the_function_use_up_no_neighbours_deliveries(retries):
+    def program():
+        ff.BufferedWorker(NAME, HANDLER, retries=retries, to=aws.sqs.Queue("out"))
+
+    def handler(number):
+        if number < 8:
+            current.handling.runtime.cloud.crash(EXITED)
+
+    with deployed(program, handler) as stack:
+        for number in range(10):
+            stack.send(NAME, number)
+        stack.wait()
+        errors = {letter.payload: letter.error[:5] for letter in stack.dead_letters()}
+        assert set(stack.received("out")) == {8, 9}
+    assert errors == dict.fromkeys(range(8), "Crash")

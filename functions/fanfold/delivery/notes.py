@@ -21,7 +21,8 @@ def read_note(runtime: Runtime, record_id: str, as_sent: list[Message]) -> Note:
     match loads(runtime.objects.get(_key(record_id)) or "null"):
         case list(bodies):
             messages = [decode(body, record_id) for body in bodies]
-            return Note(messages, any(each.failure == _STARTED for each in messages))
+            was_started = any(each.failure == _STARTED for each in messages)
+            return Note([each._replace(failure={}) for each in messages], was_started)
         case int(attempts):  # format 1 noted only this
             return Note([message._replace(attempt=attempts) for message in as_sent])
     return Note(as_sent)

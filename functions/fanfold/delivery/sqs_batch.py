@@ -52,6 +52,7 @@ class SqsBatch:
         self._own = {queue.arn for queue in own}
         self._urls = {**(urls or {}), **{queue.arn: queue.url for queue in own}}
         self._is_pack = False
+        self._has_culprit = False  # whether one of these messages brought its function down
         self._waiting: deque[_Delivery] = deque()
         self._unconcluded: list[tuple[_Record, Attempt]] = []
         self._held_bytes = 0  # about how large their results are
@@ -99,6 +100,7 @@ class SqsBatch:
     def _work_through(self) -> None:
         waiting, has_started = self._waiting, False
         has_many_chains = len({each.message.chain for each in waiting}) > 1
+        self._has_culprit = any(each.has_crashed for each in waiting)
         while waiting:
             record, message, _ = waiting[0]
             if record.lane in self._blocked:
@@ -123,7 +125,8 @@ class SqsBatch:
             # One of its items may have brought the whole function down, so each goes alone.
             return Later(message)
         if failure := self._out_of_deliveries(record, message):
-            return failure
+            # If another message used up its deliveries, it starts again as a new record.
+            return Later(message) if self._has_culprit and not record.lane else failure
         if has_started and not self._runtime.has_time_for_an_item():
             return Later(message)
         return None
