@@ -235,7 +235,9 @@ def test_each_alarm_names_a_command_that_finds_its_stack():
             command = command.commands[words.pop(0)]
         options = command.make_context(program, words).params
 
-        assert command.name == ("list" if "Visible" in alarm.inputs["metricName"] else "status")
+        expected = "list" if "Visible" in alarm.inputs["metricName"] else "status"
+        has_lost_its_rate = "has lost its rate" in alarm.inputs["alarmDescription"]
+        assert command.name == ("redrive" if has_lost_its_rate else expected)
         where = {"project": "project", "stack": "dev", "aws": True, "region": ELSEWHERE}
         assert where.items() <= options.items()
 

@@ -400,3 +400,21 @@ def test_a_hand_over_of_many_pages_goes_on_over_several_invocations():
         assert (stack.received("out"), stack.dead_letters()) == ([list(range(60))], [])
         assert len(stack.handled("step.a")) == len(stack.handled("ordered.worker")) == 1
         assert stack.account.lambda_.invocations["step.a"] >= 15
+
+
+@pytest.mark.parametrize("option", ["group_by", "dedupe_by"])
+def test_a_fifo_workers_kept_result_is_redriven_though_it_lacks_the_key(option):
+    def program():
+        ff.BufferedWorker(NAME, HANDLER, fifo=True, to=aws.sqs.Queue("out"), **{option: "order"})
+
+    handler, outage = Script({"total": 3}), [True]
+    with deployed(program, handler) as stack:
+        refuse(stack, lambda caller, request: outage and is_for_out(caller, request))
+        stack.send(NAME, {"order": 7})
+        stack.wait()
+        assert len(stack.dead_letters()) == 1
+        outage.clear()
+        stack.redrive()
+        stack.wait()
+        assert (stack.received("out"), stack.dead_letters()) == ([{"total": 3}], [])
+    assert handler.attempts == [1]

@@ -225,17 +225,18 @@ def _fifo_ids(target: Target, message: Message) -> dict[str, str]:
             raise Refused(f"{option}={expression!r} finds nothing in the payload")
         return ids.normal_key(value)
 
-    has_payload = not (message.marker or message.stored)
+    # The expressions are about the worker's input. A redriven result keeps the group that it had.
+    has_input = not (message.marker or message.stored or message.is_result)
     lane: Any = message.lane or "fanfold"
     if message.failure:
         lane = message.id  # so that one dead letter never hides another from a reader
     elif target.serial:
         lane = "fanfold"
-    elif target.group_by and has_payload:
+    elif target.group_by and has_input:
         lane = pick("group_by", target.group_by)
     # A marker has the id of the item that it stands for, and a redrive that of its first try.
     identity = [message.id, message.round, message.marker]
-    if target.dedupe_by and has_payload and not message.round and not message.scopes:
+    if target.dedupe_by and has_input and not message.round and not message.scopes:
         identity = [pick("dedupe_by", target.dedupe_by)]
     legal = isinstance(lane, str) and re.fullmatch("[!-~]{1,128}", lane)
     return {

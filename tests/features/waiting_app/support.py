@@ -35,5 +35,5 @@ def refuse(monkeypatch, service, operation, code, when=lambda request: True):
 
 def drop_letters(stack):
     """As `fanfold dlq drop` does."""
-    DeadLetterQueues(stack, Selection()).take(lambda letter: letter.release_join(stack.sender))
+    DeadLetterQueues(stack, Selection()).take(lambda letter: letter.report_dropped(stack.sender))
     stack.wait()
