@@ -6,6 +6,7 @@ from pathlib import Path
 import pulumi
 import pulumi_aws as aws
 import pytest
+from botocore.exceptions import ClientError
 
 import fanfold_tools
 import pulumi_fanfold as ff
@@ -16,6 +17,7 @@ def handler(name):
 
 
 ECHO, DOUBLE, TOTAL = handler("echo"), handler("double"), handler("total")
+TEA = {"id": {"S": "tea"}, "price": {"N": "3"}}
 
 
 def queue(name):
@@ -62,9 +64,38 @@ def triggers():
         pulumi.export(name, value)
 
 
+def runs():
+    tokens = ff.BufferedWorker("tokens", ECHO)
+    ask = ff.Handler(handler("send_token"), env={"REF": tokens.ref}, grants=[ff.write(tokens)])
+    ff.Callback("approve", ask, to=ff.Runs("jobs"))
+
+
+def seeded():
+    """What the program itself puts in a bucket and a table."""
+    bucket = aws.s3.Bucket("seeds", versioning={"enabled": True})
+    sources = {
+        "text": {"content": "a"},
+        "asset": {"source": pulumi.StringAsset("b")},
+        "encoded": {"content_base64": "Yw=="},
+    }
+    for key, source in sources.items():
+        aws.s3.BucketObjectv2(key, bucket=bucket.bucket, key=key, **source)
+    table = aws.dynamodb.Table(
+        "prices",
+        billing_mode="PAY_PER_REQUEST",
+        hash_key="id",
+        attributes=[{"name": "id", "type": "S"}],
+    )
+    aws.dynamodb.TableItem("tea", table_name=table.name, hash_key="id", item=json.dumps(TEA))
+    pulumi.export("seeds", bucket.bucket)
+    pulumi.export("prices", table.name)
+
+
 def program():
     components()
     triggers()
+    runs()
+    seeded()
 
 
 @pytest.fixture(scope="module", params=["memory_stack", "local_stack"])
@@ -208,6 +239,64 @@ def test_a_url_takes_a_signed_request_and_no_other(stack):
     assert stack.handled("web.worker") == [{"n": "é"}]
 
 
+def waiting_run(stack, payload):
+    """The chain of a run that waits for an answer, and the token to give it under."""
+    chain = stack.send("approve", payload)
+    stack.wait()
+    assert stack.get_run("jobs", chain).state == "running"
+    return chain, stack.handled("tokens.worker")[-1]
+
+
+def test_the_first_answer_finishes_a_run(stack):
+    chain, token = waiting_run(stack, "order")
+    assert [stack.resume("approve", token, answer) for answer in ("yes", "no")] == [True, False]
+    stack.wait()
+    run = stack.get_run("jobs", chain)
+    assert (run.state, run.result) == ("done", {"input": "order", "result": "yes"})
+    assert run.ended >= run.started and not stack.cancel("jobs", chain)
+
+
+def test_a_cancelled_run_stays_cancelled_when_its_answer_comes(stack):
+    chain, token = waiting_run(stack, "withdrawn")
+    assert stack.cancel("jobs", chain)
+    stack.resume("approve", token, "yes")
+    stack.wait()
+    run = stack.get_run("jobs", chain)
+    assert (run.state, run.result) == ("cancelled", None)
+    assert stack.dead_letters(chain=chain) == []
+
+
+def test_an_unknown_chain_or_token_is_refused(stack):
+    with pytest.raises(LookupError, match="No run has the chain"):
+        stack.get_run("jobs", "other")
+    with pytest.raises(LookupError, match="token"):
+        stack.resume("approve", "0" * 64)
+
+
+def test_the_programs_own_objects_and_items_are_there(stack):
+    s3, bucket = stack.client("s3"), stack.outputs["seeds"]
+    objects = [s3.get_object(Bucket=bucket, Key=key) for key in ("text", "asset", "encoded")]
+    assert [each["Body"].read() for each in objects] == [b"a", b"b", b"c"]
+    assert s3.put_object(Bucket=bucket, Key="new", Body=b"d")["VersionId"]
+    key = {"id": TEA["id"]}
+    assert (
+        stack.client("dynamodb").get_item(TableName=stack.outputs["prices"], Key=key)["Item"] == TEA
+    )
+
+
+def test_what_sns_and_eventbridge_refuse_is_refused(stack):
+    for kind, value in ("String", "🦊"), ("String.Array", "[{}]"), ("Number", "seven"):
+        attributes = {"a": {"DataType": kind, "StringValue": value}}
+        with pytest.raises(ClientError, match="attribute 'a'"):
+            stack.client("sns").publish(
+                TopicArn=stack.outputs["news"], Message="m", MessageAttributes=attributes
+            )
+    for field, value in ("DetailType", "x" * 129), ("EventBusName", "aws.partner/a/b"):
+        entry = {"Source": "shop", "DetailType": "order", "Detail": "{}", field: value}
+        with pytest.raises(ClientError, match=field):
+            stack.client("events").put_events(Entries=[entry])
+
+
 def test_calls_are_counted_in_billed_units(stack):
     before = stack.calls()
     stack.send("red", "x" * 100_000)
@@ -236,5 +325,8 @@ def test_faults_alone_change_no_result_and_leave_no_dead_letter(fanfold_stack):
 def test_a_wrong_name_is_refused_with_the_right_one(stack):
     with pytest.raises(LookupError, match=r"no function named 'sum\.workr'.*sum\.worker"):
         stack.handled("sum.workr")
+    with pytest.raises(LookupError, match=r"no function named 'third\.joins'") as refused:
+        stack.handled("third.joins")
+    assert "'third.join'" not in str(refused.value)  # it runs no handler
     with pytest.raises(LookupError, match=r"no queue, topic or bus named 'summs'.*sums"):
         stack.received("summs")

@@ -14,9 +14,12 @@ import moto
 import pulumi
 import pulumi_aws as aws
 import pytest
+from botocore.config import Config
+from botocore.endpoint import Endpoint
 
 import pulumi_fanfold as ff
 from fanfold_tools import memory_stack
+from fanfold_tools.memory.boto import answered_by
 from fanfold_tools.memory.errors import NotModelled
 
 from .sample import till
@@ -299,3 +302,27 @@ with memory_stack(program) as stack:
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], check=True, env=environment)
     assert not list(tmp_path.rglob("*.zip"))
+
+
+def test_a_file_that_a_project_uploads_is_found_from_any_folder(tmp_path):
+    (tmp_path / "rows.csv").write_text("a,b")
+    (tmp_path / "uploading.py").write_text(
+        "import pulumi, pulumi_aws as aws\n"
+        "bucket = aws.s3.Bucket('seeds', bucket='seeds')\n"
+        "aws.s3.BucketObjectv2('rows', bucket=bucket.id, source=pulumi.FileAsset('rows.csv'))\n"
+    )
+    with memory_stack(tmp_path / "uploading.py") as stack:
+        assert stack.client("s3").get_object(Bucket="seeds", Key="rows")["Body"].read() == b"a,b"
+
+
+@pytest.mark.parametrize("is_dual_stack", [False, True])
+@pytest.mark.parametrize("region", ["eu-west-1", "cn-north-1", "us-gov-west-1", "eusc-de-east-1"])
+def test_a_call_to_any_of_awss_partitions_is_answered_from_memory(
+    monkeypatch, region, is_dual_stack
+):
+    # No request can leave this test: where botocore would send one, the test fails instead.
+    monkeypatch.setattr(Endpoint, "_send", lambda _, request: pytest.fail(request.url))
+    config = Config(use_dualstack_endpoint=is_dual_stack, ignore_configured_endpoint_urls=True)
+    sqs = boto3.Session("testing", "testing", region_name=region).client("sqs", config=config)
+    with answered_by(lambda *call: {"QueueUrls": ["from memory"]}):
+        assert sqs.list_queues()["QueueUrls"] == ["from memory"]

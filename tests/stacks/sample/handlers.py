@@ -35,3 +35,7 @@ def surroundings(event, context):
 
 def forward(event, context):
     fanfold.send(os.environ["REF"], event)
+
+
+def send_token(event):
+    fanfold.send(os.environ["REF"], fanfold.current().token)

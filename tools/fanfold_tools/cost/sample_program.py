@@ -18,7 +18,7 @@ from fanfold_tools.operations.manifests import declared_manifests
 from fanfold_tools.operations.topology import list_link
 
 LOTS = 60
-"""Each item draws one of so many lots, which a router's routes share out."""
+"""Each item has a `lot` below this number, and each of a router's routes takes some of them."""
 _SETTINGS: dict[str, Any] = {
     "group_by": "'one group'",
     "late": "reopen",
@@ -42,6 +42,8 @@ def for_made_up_items(deployment: Deployment) -> Deployment:
                 return {"environment": {"variables": {VARIABLE: wiring}}}
             case "s3:BucketObjectv2", {"key": key} if key == MANIFEST_KEY:
                 return {"content": json.dumps(_read(outputs["content"]))}
+            case "s3:BucketObject" | "s3:BucketObjectv2", {"source": _}:
+                return {"source": None}  # nothing will read it, and it may be large or remote
             case "cloudwatch:EventRule", _ if resource.name in patterns:
                 return {"eventPattern": patterns[resource.name]}
             case "sns:TopicSubscription", _:

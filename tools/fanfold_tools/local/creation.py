@@ -1,12 +1,8 @@
 """Turns a Pulumi resource's inputs into boto3 calls."""
 
-import io
-import zipfile
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
-import pulumi
 from botocore.exceptions import ClientError, ParamValidationError
 
 from fanfold_tools.mock_engine.deployment import DeployError, Resource, kind, snake_case
@@ -108,39 +104,6 @@ class Creation:
         if shape.type_name == "string" and isinstance(value, bool | int):
             return str(value).lower()
         return value
-
-    def content(self, source: Any) -> bytes:
-        """An asset's bytes, or an archive as a zip."""
-        if isinstance(source, pulumi.StringAsset):
-            return source.text.encode()
-        if isinstance(source, pulumi.FileAsset) or (
-            isinstance(source, pulumi.FileArchive) and zipfile.is_zipfile(source.path)
-        ):
-            return Path(source.path).read_bytes()
-        buffer = io.BytesIO()
-        with zipfile.ZipFile(buffer, "w") as archive:
-            for name, data in self._files(source, Path()):
-                archive.writestr(name.as_posix(), data)
-        return buffer.getvalue()
-
-    def _files(self, source: Any, at: Path) -> Iterator[tuple[Path, bytes]]:
-        if isinstance(source, pulumi.StringAsset | pulumi.FileAsset):
-            yield at, self.content(source)
-        elif isinstance(source, pulumi.AssetArchive):
-            for name, inner in source.assets.items():
-                yield from self._files(inner, at / name)
-        elif isinstance(source, pulumi.FileArchive) and Path(source.path).is_dir():
-            for path in sorted(Path(source.path).rglob("*")):
-                if path.is_file():
-                    yield at / path.relative_to(source.path), path.read_bytes()
-        elif isinstance(source, pulumi.FileArchive) and zipfile.is_zipfile(source.path):
-            with zipfile.ZipFile(source.path) as archive:
-                for entry in archive.infolist():
-                    if not entry.is_dir():
-                        yield at / entry.filename, archive.read(entry)
-        else:
-            where = getattr(source, "path", None) or getattr(source, "uri", source)
-            raise self.refusal(f"{where}, which is neither a local folder nor a zip")
 
 
 Recipe = Callable[[Creation], Any]

@@ -1,6 +1,5 @@
 """`local_stack`: deploy a Pulumi program on this machine, and watch it work."""
 
-import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -25,8 +24,7 @@ from fanfold_tools.mock_engine.deployment import (
 )
 from fanfold_tools.mock_engine.engine import run_program
 from fanfold_tools.mock_engine.naming import invent
-from fanfold_tools.mock_engine.project import Program
-from fanfold_tools.operations import Lag
+from fanfold_tools.mock_engine.project import Program, name_after_function
 from fanfold_tools.testing.http import Request, Response
 from fanfold_tools.testing.stack import Stack, is_destination
 
@@ -35,8 +33,6 @@ LOCAL_CONFIG = {"fanfold:advanced": {"build_for": "host", "backoff": 0.2}}
 
 class LocalStack(Stack):
     """One deployed program. `wait` and `calls` cover every stack in its emulator."""
-
-    lag = Lag.NONE
 
     def __init__(self, account: "Account", deployment: Deployment) -> None:
         self.region = region = deployment.config.get("aws:region", DEFAULT_REGION)
@@ -52,15 +48,12 @@ class LocalStack(Stack):
     def deploy(
         self, program: Program, *, config: Mapping[str, Any] | None = None, stack: str = "dev"
     ) -> "LocalStack":
-        """Deploy another program beside this one. Its StackReferences see the earlier ones."""
         return self._account.deploy(program, config, stack)
 
     def calls(self) -> Counter[str]:
-        """The requests made since deployment, by "service:Operation", in billed units."""
         return Counter(self._emulator.ask("calls"))
 
     def fire_schedules(self) -> int:
-        """Deliver each of the program's enabled schedules once, now, and return how many."""
         schedules = [
             each
             for each in self.deployment.of_type("Schedule")
@@ -152,12 +145,9 @@ class Account:
         }
         self.emulator.ask("stand-ins", explanations)
 
-    def _name_project(self, program: object) -> str:
-        name = re.sub(r"[^A-Za-z0-9_]", "", getattr(program, "__name__", "")) or "program"
-        if name in self.unnamed:
-            name = f"{name}-{len(self.unnamed) + 1}"
-        self.unnamed.append(name)
-        return name
+    def _name_project(self, program: Program) -> str:
+        self.unnamed.append(name_after_function(program, self.unnamed))
+        return self.unnamed[-1]
 
     def _create(self, resource: Resource) -> dict[str, Any]:
         if resource.urn in self.urns:

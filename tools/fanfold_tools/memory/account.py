@@ -1,13 +1,11 @@
 """The services that the programs of one memory stack share, and the bill that they run up."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
-from fanfold.contract.limits import KB
 from fanfold.contract.sizes import Sizes
 from fanfold_tools.memory.blueprint import Blueprint, Function, Json
 from fanfold_tools.memory.errors import Abort, AwsError, NotModelled
@@ -26,6 +24,7 @@ from fanfold_tools.memory.services.ssm import SSM
 from fanfold_tools.memory.services.states import StepFunctions
 from fanfold_tools.memory.surroundings import Surroundings
 from fanfold_tools.memory.world import World
+from fanfold_tools.testing.aws_rules import billed_units
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 # The services count these themselves, by size or by entry.
@@ -93,8 +92,7 @@ class Account:
             raise (Abort(error) if caller else error) from cause
 
     def bill(self, operation: str, size: int = 1) -> None:
-        """Count a request, once for each 64 KB begun."""
-        self.calls[operation] += max(1, math.ceil(size / (64 * KB)))
+        self.calls[operation] += billed_units(size)
 
     def note_arrival(self, arn: str, body: str) -> None:
         if arn in self.arrivals:

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from fanfold_tools.mock_engine import stand_ins
 from fanfold_tools.mock_engine.deployment import DEFAULT_REGION, Deployment, kind
 from fanfold_tools.mock_engine.engine import run_program
 from fanfold_tools.mock_engine.naming import invent
-from fanfold_tools.mock_engine.project import Program
+from fanfold_tools.mock_engine.project import Program, name_after_function
 from fanfold_tools.testing.stack import is_destination, place_of
 from pulumi_fanfold.bundling import SOURCE_VARIABLE, Source, locate
 
@@ -127,14 +126,11 @@ def _variables(function: FunctionType, seen: set[FunctionType]) -> str:
 def _run(
     program: Program, config: Mapping[str, Any] | None, stack: str, earlier: list[Deployment]
 ) -> Deployment:
-    project = re.sub(r"[^A-Za-z0-9_]", "", getattr(program, "__name__", "")) or "program"
-    if any(each.project == project for each in earlier):
-        project = f"{project}-{len(earlier) + 1}"
     deployment = run_program(
         program,
         create=invent,
         earlier=earlier,
-        project=project,
+        project=name_after_function(program, [each.project for each in earlier]),
         stack=stack,
         config=config,
         config_defaults=_CONFIG,

@@ -6,6 +6,7 @@ gets that far, and one with an endpoint of its own is left alone.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,16 +14,24 @@ from botocore import xform_name
 from botocore.awsrequest import AWSResponse
 from botocore.client import BaseClient
 from botocore.endpoint import Endpoint
+from botocore.loaders import Loader
 
 from fanfold_tools.memory.client import Call
 from fanfold_tools.memory.errors import AwsError
 
-_AWS_DOMAINS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws")
 _PARAMETERS = "fanfold_parameters"
 
 
 class _AboutToLeave(BaseException):
     """This is no Exception, so that botocore does not retry it."""
+
+
+@cache
+def _aws_domains() -> tuple[str, ...]:
+    """The endings of AWS's host names, in every partition that botocore knows."""
+    partitions = [each["outputs"] for each in Loader().load_data("partitions")["partitions"]]
+    suffixes = (each[key] for each in partitions for key in ("dnsSuffix", "dualStackDnsSuffix"))
+    return ".aws", *(f".{suffix}" for suffix in suffixes)
 
 
 @contextmanager
@@ -39,8 +48,8 @@ def answered_by(call: Call) -> Iterator[None]:
             arguments["context"][_PARAMETERS] = arguments["api_params"]
         return convert(client, **arguments)
 
-    def stop_at_the_door(endpoint: Any, request: Any) -> Any:
-        if (urlsplit(request.url).hostname or "").endswith(_AWS_DOMAINS):
+    def send_unless_to_aws(endpoint: Any, request: Any) -> Any:
+        if (urlsplit(request.url).hostname or "").endswith(_aws_domains()):
             raise _AboutToLeave
         return send(endpoint, request)
 
@@ -60,7 +69,7 @@ def answered_by(call: Call) -> Iterator[None]:
         } | answer
 
     BaseClient._convert_to_request_dict, BaseClient._make_request = keep_parameters, make_request
-    Endpoint._send = stop_at_the_door
+    Endpoint._send = send_unless_to_aws
     try:
         yield
     finally:

@@ -25,7 +25,7 @@ from fanfold_tools.testing.stack import Stack
 _LONGEST_ADVANCE = 100 * 365 * DAY
 
 
-class OperatorCloud(Cloud):
+class VirtualCloud(Cloud):
     """AWS and the clock, as a test or a command sees them. While it sleeps, the stack works."""
 
     def __init__(self, account: Account, region: str) -> None:
@@ -53,7 +53,7 @@ class MemoryStack(Stack):
         self.account, self.deployment, self.region = account, blueprint.deployment, blueprint.region
         if any(_name(each) == _name(blueprint) for each in account.blueprints):
             raise DeployError(f"{_name(blueprint)} is already deployed. Give another stack name.")
-        cloud = OperatorCloud(account, self.region)
+        cloud = VirtualCloud(account, self.region)
         super().__init__(cloud.client, self.deployment.project, self.deployment.stack, cloud)
         self._blueprint = blueprint
         account.deploy(blueprint)

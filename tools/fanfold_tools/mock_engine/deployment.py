@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from fanfold_tools.operations.errors import OperationError
@@ -76,6 +77,8 @@ class Deployment:
     warnings: list[str] = field(default_factory=list)
     is_named: bool = False
     """Whether a Pulumi.yaml names the project."""
+    folder: Path = Path()
+    """The program's working directory, to which the paths of its assets are relative."""
 
     @property
     def shown_exports(self) -> dict[str, Any]:

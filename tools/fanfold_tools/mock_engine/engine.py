@@ -34,7 +34,9 @@ def run_program(
     `earlier` deployments made.
     """
     loaded = load_project(program, project, stack, config or {}, config_defaults or {})
-    deployment = Deployment(loaded.name, stack, loaded.config, is_named=loaded.is_named)
+    deployment = Deployment(
+        loaded.name, stack, loaded.config, is_named=loaded.is_named, folder=loaded.folder
+    )
     stand_ins = StandIns(deployment, earlier)
 
     def outputs_of(resource: Resource) -> dict[str, Any]:

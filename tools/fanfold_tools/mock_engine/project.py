@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import runpy
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,11 @@ class Project:
     main: Callable[[], Any] | Path
     config: dict[str, str]
     is_named: bool
+
+    @property
+    def folder(self) -> Path:
+        """The working directory in which the program runs."""
+        return self.main.parent if isinstance(self.main, Path) else self.root
 
     @contextmanager
     def entered(self) -> Iterator[Callable[[], Any]]:
@@ -71,6 +77,12 @@ def load_project(
         values[key] = {**fields, **(json.loads(given) if isinstance(given, str) else given)}
     texts = {key: _text(key, value) for key, value in values.items() if value is not None}
     return Project(name, root, main, texts, is_named)
+
+
+def name_after_function(program: Program, taken: Sequence[str]) -> str:
+    """A project name for a program that is a function, and so has no Pulumi.yaml."""
+    name = re.sub(r"[^A-Za-z0-9_]", "", getattr(program, "__name__", "")) or "program"
+    return f"{name}-{len(taken) + 1}" if name in taken else name
 
 
 def project_name(folder: Path) -> str | None:

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from fanfold.contract.suggest import suggest
@@ -51,10 +51,9 @@ class Stack(Operations, ABC):
 
     def handled(self, name: str) -> list[Any]:
         """The payloads that the handler of "component.function" has completed, in that order."""
-        functions = {
-            place: each for each in self.resources if (place := place_of(each)) is not None
-        }
-        return self._handled(_pick("function", name, functions))
+        functions = {place: each for each in self.resources if (place := place_of(each))}
+        offered = (place for place, each in functions.items() if _has_handler(each))
+        return self._handled(_pick("function", name, functions, offered))
 
     def received(self, name: str) -> list[Any]:
         """What has reached a queue, topic or bus of the program's own, by its Pulumi name.
@@ -119,7 +118,15 @@ def is_destination(resource: Resource) -> bool:
     return kind(resource) in _DESTINATIONS and not (resource.is_fanfolds or resource.is_stand_in)
 
 
-def _pick(what: str, name: str, known: Mapping[str, Resource]) -> Resource:
+def _has_handler(function: Resource) -> bool:
+    return bool(read_wiring(function.inputs["environment"]["variables"][VARIABLE]).handler)
+
+
+def _pick(
+    what: str, name: str, known: Mapping[str, Resource], offered: Iterable[str] | None = None
+) -> Resource:
+    """:param offered: The names to suggest in an error, if not all that are known."""
     if name not in known:
-        raise LookupError(f"The program has no {what} named {name!r}. {suggest(name, known)}")
+        hint = suggest(name, list(offered or known))
+        raise LookupError(f"The program has no {what} named {name!r}. {hint}")
     return known[name]

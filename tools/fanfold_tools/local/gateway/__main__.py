@@ -19,7 +19,7 @@ def stop(*_: object) -> NoReturn:
     os._exit(0)
 
 
-def outlive_nobody(parent: int) -> None:
+def stop_with_parent(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.1)
     os.kill(os.getpid(), signal.SIGTERM)
@@ -27,14 +27,14 @@ def outlive_nobody(parent: int) -> None:
 
 def main(listener: int, parent: int) -> None:
     # The parent reads our output only after we have stopped, to learn why.
-    last_words = open(os.dup(1), "w", buffering=1)  # noqa: SIM115
+    to_parent = open(os.dup(1), "w", buffering=1)  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     with suppress(ValueError, OSError):  # macOS starts a process with 256 files
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
     forker.open()
     signal.signal(signal.SIGTERM, stop)
-    threading.Thread(target=outlive_nobody, args=[parent], daemon=True).start()
+    threading.Thread(target=stop_with_parent, args=[parent], daemon=True).start()
     try:
         # MiniStack reads its settings as it is imported.
         os.environ["TMPDIR"] = str(forker.folder)
@@ -43,7 +43,7 @@ def main(listener: int, parent: int) -> None:
 
         asyncio.run(serve(listener))
     except ImportError as error:
-        print(error, file=last_words)
+        print(error, file=to_parent)
     except Exception:
         traceback.print_exc()
     stop()

@@ -5,7 +5,7 @@ import json
 import time
 import uuid
 
-from fanfold_tools.local.gateway.billing import bill, message_size
+from fanfold_tools.local.gateway.billing import bill
 from fanfold_tools.local.gateway.formats import (
     MB,
     Json,
@@ -20,6 +20,7 @@ from fanfold_tools.local.gateway.functions.sandbox import Outcome, actor
 from fanfold_tools.local.gateway.ministack_internals import eventbridge, sns, sqs, stepfunctions
 from fanfold_tools.local.gateway.permissions import Actor
 from fanfold_tools.local.gateway.work import start
+from fanfold_tools.testing.aws_rules import compact, message_size
 
 ASYNC_LIMIT = MB
 RETRY_SECONDS = 0.2
@@ -162,7 +163,7 @@ def invocation_record(
 
 def report(function: Json, target: str, record: Json) -> None:
     """Send a record to a destination. As on AWS, one too large or denied is lost, and counted."""
-    text = json.dumps(record, ensure_ascii=False, separators=(",", ":"))
+    text = compact(record)
     body = text.encode(errors="backslashreplace").decode()
     try:
         if service_of(target) != "events":

@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, unquote
 
 from fanfold_tools.local import DEPLOYER
 from fanfold_tools.local.gateway import stand_ins
-from fanfold_tools.local.gateway.billing import bill, message_size
+from fanfold_tools.local.gateway.billing import bill
 from fanfold_tools.local.gateway.delivery import check_payload, enqueue
 from fanfold_tools.local.gateway.formats import KB, MB, Json, Refused, Response
 from fanfold_tools.local.gateway.functions import pool
@@ -31,6 +31,7 @@ from fanfold_tools.local.gateway.ministack_internals import (
 )
 from fanfold_tools.local.gateway.services import events, validation
 from fanfold_tools.local.gateway.work import lineage, on_loop
+from fanfold_tools.testing.aws_rules import compact, event_size, message_size
 
 Handler = Callable[..., Awaitable[Response]]
 
@@ -87,10 +88,10 @@ class Request:
                 counted = re.compile(r"(^|\.)(Message|Name|DataType|StringValue|BinaryValue)$")
                 return sum(len(v[0].encode()) for k, v in self.form.items() if counted.search(k))
             case "events:PutEvents":
-                return sum(map(_event_size, self.json["Entries"]))
+                return sum(map(event_size, self.json["Entries"]))
             case "lambda:CreateFunction":
                 variables = self.json.get("Environment", {}).get("Variables", {})
-                text = json.dumps(variables, ensure_ascii=False, separators=(",", ":"))
+                text = compact(variables)
                 return len(text.encode())
             case "iam:PutRolePolicy":
                 form = {key: values[0] for key, values in self.form.items()}
@@ -175,7 +176,7 @@ async def _serve(request: Request, handler: Handler) -> Response:
         return await request.to(handler)
     if request.operation == "events:PutEvents":
         for entry in request.json["Entries"]:
-            bill(request.operation, _event_size(entry))
+            bill(request.operation, event_size(entry))
     else:
         bill(request.operation, size if service in ("sqs", "sns") else 1)
     response = await request.to(handler)
@@ -186,11 +187,6 @@ async def _serve(request: Request, handler: Handler) -> Response:
             denied: Response = s3._error("AccessDenied", "Not allowed to call s3:ListBucket.", 403)
             return denied[0], denied[1], b"" if request.method == "HEAD" else denied[2]
     return response
-
-
-def _event_size(entry: Json) -> int:
-    parts = [entry.get(key, "") for key in ("Source", "DetailType", "Detail")]
-    return sum(len(part.encode()) for part in [*parts, *entry.get("Resources", [])])
 
 
 def _check(request: Request, size: int) -> None:

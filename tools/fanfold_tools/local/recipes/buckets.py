@@ -1,9 +1,9 @@
 """Recipes for buckets, their settings and their objects."""
 
-import base64
 from typing import Any
 
 from fanfold_tools.local.creation import Creation, Recipe, one_call
+from fanfold_tools.mock_engine.assets import object_body
 
 
 def bucket(c: Creation) -> None:
@@ -69,9 +69,7 @@ def notification(c: Creation) -> None:
 
 
 def bucket_object(c: Creation) -> None:
-    body = c.take("content", "").encode() or base64.b64decode(c.take("contentBase64", ""))
-    if source := c.take("source"):
-        body = c.content(source)
+    body = object_body(c.resource.name, c.pick("source content contentBase64"))
     c.left["key"] = c.outputs["key"]
     c.take("etag")
     keys = "bucket key contentType cacheControl contentEncoding metadata serverSideEncryption"

@@ -4,11 +4,12 @@ from typing import Any
 
 from fanfold_tools.local import ACCOUNT
 from fanfold_tools.local.creation import Creation, Recipe, one_call
+from fanfold_tools.mock_engine import assets
 
 
 def code(c: Creation) -> dict[str, Any]:
     if archive := c.take("code"):
-        return {"zipFile": c.content(archive)}
+        return {"zipFile": assets.content(c.resource.name, archive)}
     return c.pick("s3Bucket s3Key s3ObjectVersion")
 
 

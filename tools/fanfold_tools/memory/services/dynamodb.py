@@ -1,5 +1,6 @@
 """DynamoDB: tables with conditions, transactions, indexes, streams and expiry."""
 
+import json
 import math
 import re
 from collections import Counter
@@ -76,6 +77,9 @@ class DynamoDB:
     def deploy(self, blueprint: Blueprint) -> None:
         for each in blueprint.of_kind("dynamodb:Table"):
             self.tables[each["name"]] = Table(each)
+        for each in blueprint.of_kind("dynamodb:TableItem"):
+            item = json.loads(each["item"])
+            self.table(each["tableName"]).set(item, item)
 
     def table(self, name_or_arn: str) -> Table:
         table = self.tables.get(name_or_arn.rpartition("/")[2])
@@ -208,7 +212,7 @@ class DynamoDB:
 
     def _bill_read(self, size: int, request: Json) -> None:
         units = max(1, math.ceil(size / (4 * KB)))
-        calls: Any = self.account.calls  # half a unit is no whole number
+        calls: Any = self.account.calls  # a Counter's type allows no half units
         calls["dynamodb:ReadUnits"] += units if request.get("ConsistentRead") else units / 2
 
 

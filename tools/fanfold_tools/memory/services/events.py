@@ -1,7 +1,6 @@
 """EventBridge: buses, rules and their targets."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -10,15 +9,13 @@ from typing import TYPE_CHECKING, Any
 from fanfold.contract.codec import json_or_text
 from fanfold.contract.limits import BATCH_ENTRIES, MB
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
-from fanfold_tools.memory.errors import AwsError, NotModelled, require
+from fanfold_tools.memory.errors import AwsError, Invalid, NotModelled, require
 from fanfold_tools.memory.services.patterns import matches
 from fanfold_tools.mock_engine import ACCOUNT
+from fanfold_tools.testing.aws_rules import compact, event_fault, event_size
 
 if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account
-
-_BUS = re.compile(r"(arn:aws[\w-]*:events:[a-z0-9-]+:\d{12}:event-bus/)?[\w.-]+", re.ASCII)
-_LONGEST = {"Source": 256, "DetailType": 128, "Resources": 2048}
 
 
 class EventBridge:
@@ -56,19 +53,17 @@ class EventBridge:
 
     def put_events(self, caller: Caller, Entries: list[Json]) -> Json:
         require(0 < len(Entries) <= BATCH_ENTRIES, "It takes 1 to 10 entries.")
-        require(sum(map(_size, Entries)) < MB, "The total size of the entries is over the limit.")
+        require(
+            sum(map(event_size, Entries)) < MB, "The total size of the entries is over the limit."
+        )
         for entry in Entries:
-            bus = entry.get("EventBusName", "default")
-            # A partner's bus has slashes in its name, and only its partner can put events on it.
-            require(_BUS.fullmatch(bus), f"EventBusName is {bus!r}.")
-            for field, most in _LONGEST.items():
-                texts = entry.get(field, ()) if field == "Resources" else [entry.get(field, "")]
-                require(all(len(text) <= most for text in texts), f"{field} holds {most} at most.")
+            if fault := event_fault(entry):
+                raise Invalid("ValidationException", fault)
         results = [self._put(caller, entry) for entry in Entries]
         return {"FailedEntryCount": sum("ErrorCode" in r for r in results), "Entries": results}
 
     def _put(self, caller: Caller, entry: Json) -> Json:
-        self.account.bill("events:PutEvents", _size(entry))
+        self.account.bill("events:PutEvents", event_size(entry))
         source, kind = entry.get("Source", ""), entry.get("DetailType", "")
         detail = json_or_text(entry.get("Detail", ""))
         if not (source and kind):
@@ -105,7 +100,7 @@ class EventBridge:
         if bus in self._deleted:
             return
         if bus in self._arns:
-            self.account.note_arrival(self._arns[bus], _compact(event["detail"]))
+            self.account.note_arrival(self._arns[bus], compact(event["detail"]))
         for rule in self._rules[bus]:
             for target in rule["targets"] if matches(rule["pattern"], event) else ():
                 for _ in self.account.faults.copies():
@@ -118,7 +113,7 @@ class EventBridge:
         try:
             if arn.split(":")[2] == "events":
                 require(not is_forwarded, "It came from another bus.", "THIRD_ACCOUNT_HOP_DETECTED")
-                self.account.bill("events:PutEvents", len(_compact(event["detail"])))
+                self.account.bill("events:PutEvents", len(compact(event["detail"])))
                 self._route(_name(arn), event, is_forwarded=True)
             else:
                 group = (target.get("sqsTarget") or {}).get("messageGroupId")
@@ -128,7 +123,7 @@ class EventBridge:
             notes = {"RULE_ARN": rule["arn"], "TARGET_ARN": arn}
             notes |= {"ERROR_CODE": "ERROR_FROM_TARGET", "ERROR_MESSAGE": str(error)}
             queue = target.get("deadLetterConfig", {}).get("arn")
-            self.account.dead_letter(queue, _compact(event), notes)
+            self.account.dead_letter(queue, compact(event), notes)
 
 
 def _name(bus: str | None) -> str:
@@ -139,19 +134,10 @@ def _refusal(code: str, message: str) -> Json:
     return {"ErrorCode": code, "ErrorMessage": message}
 
 
-def _size(entry: Json) -> int:
-    parts = [entry.get(key, "") for key in ("Source", "DetailType", "Detail")]
-    return sum(len(part.encode()) for part in [*parts, *entry.get("Resources", ())])
-
-
 def _input(target: Json, event: Json) -> str:
     if target.get("inputTransformer"):
         raise NotModelled(f"The memory stack has no input transformer, as {target['arn']} needs.")
     value: Any = event
     for name in (target.get("inputPath") or "$").split(".")[1:]:
         value = value.get(name) if isinstance(value, dict) else None
-    return str(target.get("input") or _compact(value))
-
-
-def _compact(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return str(target.get("input") or compact(value))

@@ -18,6 +18,7 @@ from fanfold_tools.memory.blueprint import Blueprint, Caller, Function, Json
 from fanfold_tools.memory.errors import AwsError, Crash, NotModelled, require
 from fanfold_tools.memory.sandbox import Sandbox
 from fanfold_tools.memory.services.mappings import Mapping, QueueMapping, StreamMapping
+from fanfold_tools.testing.aws_rules import compact
 
 if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account
@@ -208,7 +209,7 @@ class Lambda:
                 "approximateInvokeCount": attempts,
             }
             record = {"requestContext": context, "requestPayload": json.loads(event.payload)}
-            text = json.dumps(record | response, ensure_ascii=False, separators=(",", ":"))
+            text = compact(record | response)
             with suppress(AwsError):  # Lambda loses a record that its destination refuses
                 self.account.deliver(on_failure["destination"], text)
 

@@ -12,6 +12,7 @@ from fanfold.contract.limits import DAY, KB, SQS_MAX_DELAY
 from fanfold_tools.memory.blueprint import Json
 from fanfold_tools.memory.errors import require
 from fanfold_tools.memory.world import Kind, Turn
+from fanfold_tools.testing.aws_rules import message_size
 
 if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account
@@ -208,14 +209,6 @@ class Queue:
 
     def counts(self) -> list[int]:
         """How many are visible, in flight and delayed."""
-        states = Counter(each.is_hidden * (1 if each.receives else 2) for each in self.messages)
-        return [states[state] for state in range(3)]
-
-
-def message_size(body: str, attributes: Mapping[str, Json]) -> int:
-    """A message's size as SQS and SNS count it."""
-    size = len(body) if body.isascii() else len(body.encode(errors="replace"))
-    for name, attribute in attributes.items():
-        parts = name, *attribute.values()
-        size += sum(len(p.encode(errors="replace") if isinstance(p, str) else p) for p in parts)
-    return size
+        hidden = [each for each in self.messages if each.is_hidden]
+        in_flight = sum(each.receives > 0 for each in hidden)
+        return [len(self.messages) - len(hidden), in_flight, len(hidden) - in_flight]

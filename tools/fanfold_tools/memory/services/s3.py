@@ -4,9 +4,9 @@ import hashlib
 import io
 import json
 from collections import defaultdict
+from contextlib import chdir
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote_plus
 
@@ -15,6 +15,7 @@ from botocore.response import StreamingBody
 from fanfold.contract.limits import DAY
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
 from fanfold_tools.memory.errors import AwsError
+from fanfold_tools.mock_engine.assets import object_body
 
 if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account
@@ -57,7 +58,11 @@ class S3:
 
     def deploy(self, blueprint: Blueprint) -> None:
         for each in blueprint.of_kind("s3:Bucket", "s3:BucketV2"):
-            self.buckets[each.get("bucket") or each["id"]] = _Bucket(notification={})
+            bucket = self.buckets[each.get("bucket") or each["id"]] = _Bucket(notification={})
+            # Older programs give this as an argument of the bucket, and newer ones as a resource.
+            versionings = [each.get("versioning", {}), *each.get("versionings", ())]
+            if any(versioning.get("enabled") for versioning in versionings):
+                bucket.versions = {}
         for each in blueprint.of_kind("s3:BucketNotification"):
             self.buckets[each["bucket"]].notification = each
         for each in blueprint.of_kind("s3:BucketVersioning", "s3:BucketVersioningV2"):
@@ -70,8 +75,8 @@ class S3:
                 if rule["status"] == "Enabled" and rule.get("expiration", {}).get("days")
             ]
         for each in blueprint.of_kind("s3:BucketObject", "s3:BucketObjectv2"):
-            path = getattr(each.get("source"), "path", None)
-            data = Path(path).read_bytes() if path else each.get("content", "").encode()
+            with chdir(blueprint.deployment.folder):
+                data = object_body(each["key"], each)
             self.buckets[each["bucket"]].objects[each["key"]] = _Object(data, self.world.now)
 
     def put_object(

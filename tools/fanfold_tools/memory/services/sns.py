@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import re
 from collections import defaultdict
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -11,18 +10,14 @@ from typing import TYPE_CHECKING, Any
 from fanfold.contract.codec import json_or_text
 from fanfold.contract.limits import SNS_BYTES
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
-from fanfold_tools.memory.errors import AwsError, require
+from fanfold_tools.memory.errors import AwsError, Invalid, require
 from fanfold_tools.memory.services.patterns import matches
-from fanfold_tools.memory.services.queue import message_size
 from fanfold_tools.memory.services.sqs import each_entry
+from fanfold_tools.testing.aws_rules import attribute_fault, message_size
 
 if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account
 
-_INVALID = "ParameterValueInvalid"
-_NAME = re.compile(r"(?!aws\.|amazon\.)(?=.{1,256}$)[\w-]+(\.[\w-]+)*", re.ASCII | re.IGNORECASE)
-# Emoji are among the characters that UTF-16 writes as surrogates.
-_SURROGATE = re.compile("[\ud800-\udfff\U00010000-\U0010ffff]")
 _RAW_ATTRIBUTES = 10
 
 
@@ -159,19 +154,9 @@ def _values(entry: Json) -> Json:
 
 def _checked_value(name: str, attribute: Json) -> Any:
     """An attribute's value as a filter sees it."""
-    require(_NAME.fullmatch(name), f"{name!r} is no name for an attribute.", _INVALID)
-    if attribute["DataType"].startswith("Binary"):
+    kind, value = attribute["DataType"], attribute.get("StringValue", "")
+    if fault := attribute_fault(name, kind, value or attribute.get("BinaryValue", "")):
+        raise Invalid("ParameterValueInvalid", fault)
+    if kind.startswith("Binary"):
         return {}  # no filter matches it
-    text = attribute.get("StringValue", "")
-    require(text, f"The attribute {name!r} is empty.", _INVALID)
-    require(not _SURROGATE.search(text), f"The attribute {name!r} has a surrogate.", _INVALID)
-    if attribute["DataType"] == "String.Array":
-        values = json_or_text(text)
-        is_flat = isinstance(values, list) and not any(isinstance(v, dict | list) for v in values)
-        require(is_flat, f"The attribute {name!r} is no array of scalars.", _INVALID)
-        return values
-    if attribute["DataType"].startswith("Number"):
-        number = json_or_text(text)
-        require(type(number) in (int, float), f"The attribute {name!r} is no number.", _INVALID)
-        return number
-    return text
+    return json_or_text(value) if kind.startswith(("String.Array", "Number")) else value

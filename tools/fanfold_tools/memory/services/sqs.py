@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from fanfold.contract.limits import BATCH_ENTRIES, SQS_BYTES
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
 from fanfold_tools.memory.errors import AwsError, Invalid, require
-from fanfold_tools.memory.services.queue import INVALID, Queue, message_size
+from fanfold_tools.memory.services.queue import INVALID, Queue
+from fanfold_tools.testing.aws_rules import message_size
 
 if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account
@@ -133,7 +134,7 @@ class SQS:
 
 
 def _entry_size(entry: Json) -> int:
-    return message_size(entry["MessageBody"], entry.get("MessageAttributes") or {})
+    return message_size(entry["MessageBody"], entry.get("MessageAttributes"))
 
 
 def each_entry(

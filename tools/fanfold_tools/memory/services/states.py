@@ -13,6 +13,7 @@ from fanfold.contract.limits import DAY, KB
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
 from fanfold_tools.memory.errors import AwsError, NotModelled, require
 from fanfold_tools.memory.services.lambda_ import THROTTLED
+from fanfold_tools.testing.aws_rules import compact
 
 if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account
@@ -207,7 +208,7 @@ class StepFunctions:
             raise _TaskFailed(prefix + error["errorType"], json.dumps(error))
         if account.faults.strikes("lost answer", function):
             raise _TaskFailed("Lambda.SdkClientException", "The answer was lost")
-        text = json.dumps(answer, ensure_ascii=False, separators=(",", ":"))
+        text = compact(answer)
         if len(text.encode(errors="replace")) > _STATE_BYTES:
             raise _TaskFailed(_TOO_LARGE, "The task returned more than 256 KB.")
         return {"Payload": json.loads(text)}

@@ -19,14 +19,14 @@ from fanfold_tools.local.gateway.functions.sandbox import Outcome, Sandbox, revi
 from fanfold_tools.local.gateway.ministack_internals import cloudwatch, lambda_svc
 from fanfold_tools.local.gateway.work import lineage, working
 
-BRISK = 2 * (os.cpu_count() or 1)
-PATIENCE_SECONDS = 0.2
+MOST_RECENT = 2 * (os.cpu_count() or 1)
+RECENT_SECONDS = 0.2
 CEILING = 48
 MAX_VISITS = 16
 
 _running: Counter[str] = Counter()
-_brisk: set[object] = set()
-_lines: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+_recent: set[object] = set()  # a timer for each invocation that has only just started
+_turn_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 _waiting: list[asyncio.Future[None]] = []
 _warm: list[Sandbox] = []
 
@@ -62,9 +62,9 @@ def check_throttle(function: Json) -> None:
 async def turn(function: Json) -> AsyncIterator[None]:
     """Wait for room. A function with nothing running never waits for others to finish."""
     arn = arn_of(function)
-    async with _lines[arn]:
+    async with _turn_locks[arn]:
         while _at_its_limit(function) or (
-            _running[arn] and (len(_brisk) >= BRISK or _running.total() >= CEILING)
+            _running[arn] and (len(_recent) >= MOST_RECENT or _running.total() >= CEILING)
         ):
             _waiting.append(change := asyncio.get_running_loop().create_future())
             await change
@@ -75,13 +75,13 @@ async def turn(function: Json) -> AsyncIterator[None]:
 @contextmanager
 def occupied(function: Json) -> Iterator[None]:
     def make_room() -> None:
-        _brisk.discard(timer)
+        _recent.discard(timer)
         while _waiting:
             if not (change := _waiting.pop(0)).done():
                 change.set_result(None)
 
-    timer = asyncio.get_running_loop().call_later(PATIENCE_SECONDS, make_room)
-    _brisk.add(timer)
+    timer = asyncio.get_running_loop().call_later(RECENT_SECONDS, make_room)
+    _recent.add(timer)
     _running[arn_of(function)] += 1
     try:
         yield

@@ -23,9 +23,9 @@ from fanfold_tools.local.gateway.ministack_internals import (
 )
 from fanfold_tools.local.gateway.permissions import anyone_may
 from fanfold_tools.local.gateway.stand_ins import signed_for
+from fanfold_tools.testing.http import Request, url_event
 
 _JSON = {"content-type": "application/json"}
-_TEXT_TYPES = ("text/", "application/json", "application/xml", "application/javascript")
 
 _create_config = lambda_svc._create_function_url_config
 _servers: list[asyncio.Task[None]] = []
@@ -108,45 +108,22 @@ class _Url:
         return {**known, **unused, "callerId": caller["userId"]}
 
     def _event(self, request: Any, body: bytes, caller: Json | None, request_id: str) -> Json:
-        """The request in payload format 2.0."""
-        headers, now = headers_of(request), time.time()
+        headers = headers_of(request)
         headers |= {"x-forwarded-for": "127.0.0.1", "x-forwarded-proto": "https"}
         if caller:
             headers.pop("authorization", None)
-        context = {
-            "accountId": caller["accountId"] if caller else "anonymous",
+        path = b"?".join([request["raw_path"], request["query_string"]]).decode("latin-1")
+        made = Request(
+            request["method"], path, headers, body, caller["userArn"] if caller else None
+        )
+        event = url_event(made, caller, time.time())
+        event["requestContext"] |= {
             "apiId": self.id,
             "domainName": self.config["FunctionUrl"].split("/")[2],
             "domainPrefix": self.id,
-            "http": {
-                "method": request["method"],
-                "path": request["path"],
-                "protocol": "HTTP/1.1",
-                "sourceIp": "127.0.0.1",
-                "userAgent": headers.get("user-agent"),
-            },
             "requestId": request_id,
-            "routeKey": "$default",
-            "stage": "$default",
-            "time": time.strftime("%d/%b/%Y:%H:%M:%S +0000", time.gmtime(now)),
-            "timeEpoch": int(now * 1000),
         }
-        is_text = headers.get("content-type", "").lower().startswith(_TEXT_TYPES)
-        if_present = {
-            "cookies": headers["cookie"].split("; ") if "cookie" in headers else None,
-            "queryStringParameters": {k: ",".join(v) for k, v in _query(request).items()},
-            "body": (body if is_text else base64.b64encode(body)).decode(errors="replace"),
-        }
-        return {
-            "version": "2.0",
-            "routeKey": "$default",
-            "rawPath": request["raw_path"].decode("latin-1"),
-            "rawQueryString": request["query_string"].decode("latin-1"),
-            "headers": headers,
-            "requestContext": context | ({"authorizer": {"iam": caller}} if caller else {}),
-            "isBase64Encoded": bool(body) and not is_text,
-            **{key: value for key, value in if_present.items() if value},
-        }
+        return event
 
 
 def _query(request: Any) -> dict[str, list[str]]:

@@ -23,6 +23,7 @@ from fanfold_tools.local.gateway.formats import (
 from fanfold_tools.local.gateway.ministack_internals import eventbridge, responses, s3, scheduler
 from fanfold_tools.local.gateway.permissions import Actor
 from fanfold_tools.local.gateway.work import lineage, on_loop
+from fanfold_tools.testing.aws_rules import compact
 
 ERROR_CODES = {
     "AccessDeniedException": "NO_PERMISSIONS",
@@ -109,7 +110,7 @@ def invoke_target(target: Json, event: Json, rule: Json, view: Any = None) -> No
         why = {"RULE_ARN": rule["Arn"], "TARGET_ARN": target["Arn"]}
         code = ERROR_CODES.get(error.code, "ERROR_FROM_TARGET")
         why |= {"ERROR_CODE": code, "ERROR_MESSAGE": str(error)}
-        _dead_letter(Actor("events", rule["Arn"]), target, _compact(whole), why)
+        _dead_letter(Actor("events", rule["Arn"]), target, compact(whole), why)
     finally:
         lineage.reset(trace)
 
@@ -137,7 +138,7 @@ def _input(target: Json, event: Json, rule: Json) -> str:
             "aws.events.rule-name": rule["Name"],
         }
         return str(eventbridge._render_input_template(transformer["InputTemplate"], values))
-    return target.get("Input") or _compact(_at(target.get("InputPath", "$"), event))
+    return target.get("Input") or compact(_at(target.get("InputPath", "$"), event))
 
 
 def _at(path: str, value: Any) -> Any:
@@ -147,10 +148,6 @@ def _at(path: str, value: Any) -> Any:
     except (LookupError, TypeError):
         return ""
     return value
-
-
-def _compact(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def _dead_letter(sender: Actor, target: Json, body: str, why: dict[str, str]) -> None:
@@ -209,14 +206,14 @@ def _request(target: str, body: str) -> str:
     """Scheduler's dead letter holds the request that it made, with the input inside."""
     match service_of(target):
         case "lambda":
-            return _compact({"FunctionName": target, "InvocationType": "Event", "Payload": body})
+            return compact({"FunctionName": target, "InvocationType": "Event", "Payload": body})
         case "sqs":
             region, account, name = target.split(":")[3:]
             url = f"https://sqs.{region}.amazonaws.com/{account}/{name}"
-            return _compact({"MessageBody": body, "QueueUrl": url})
+            return compact({"MessageBody": body, "QueueUrl": url})
         case "sns":
-            return _compact({"Message": body, "TopicArn": target})
-    return _compact({"StateMachineArn": target, "Input": body})
+            return compact({"Message": body, "TopicArn": target})
+    return compact({"StateMachineArn": target, "Input": body})
 
 
 def fire_now(arns: list[str]) -> None:

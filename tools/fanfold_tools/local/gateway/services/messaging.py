@@ -6,12 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 from fanfold_tools.local.gateway import journal
-from fanfold_tools.local.gateway.billing import message_size
 from fanfold_tools.local.gateway.delivery import deliver
 from fanfold_tools.local.gateway.formats import Json, Refused, text_attributes
 from fanfold_tools.local.gateway.ministack_internals import sns, sqs
 from fanfold_tools.local.gateway.permissions import Actor
 from fanfold_tools.local.gateway.work import lineage, on_loop
+from fanfold_tools.testing.aws_rules import message_size
 
 RAW_ATTRIBUTE_LIMIT = 10
 _send_message = sqs._act_send_message

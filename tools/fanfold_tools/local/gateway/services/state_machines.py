@@ -14,6 +14,7 @@ from fanfold_tools.local.gateway.functions import pool
 from fanfold_tools.local.gateway.ministack_internals import stepfunctions
 from fanfold_tools.local.gateway.permissions import Actor
 from fanfold_tools.local.gateway.work import from_thread, lineage, on_loop
+from fanfold_tools.testing.aws_rules import compact
 
 HISTORY_LIMIT = 25_000
 STATE_LIMIT = 256 * KB
@@ -115,9 +116,7 @@ async def _call(machine: Actor, request: Json) -> Json:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return value if isinstance(value, str) else compact(value)
 
 
 def _check_size(value: Any) -> None:
