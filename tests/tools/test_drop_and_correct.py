@@ -194,3 +194,27 @@ def test_a_chain_that_the_user_named_is_never_taken_for_a_longer_one(failed):
     fanfold, stack, _ = failed("jobs", BAD, chain="2024-12")
     assert fanfold.json("dlq", "drop", "--chain", "2024-1", "--yes")["dropped"] == 0
     assert len(stack.dead_letters()) == 1
+
+
+def test_an_id_within_a_pack_is_found_and_never_drops_the_items_beside_it(operate):
+    fanfold, stack = operate(program, config=ONCE)
+    manifest, sqs = stack.manifest("queued"), stack.client("sqs")
+    pack = with_task(Message("chain", "id", [5, 6, 7]), Pack("list", 0, 3))
+    dlq = manifest.dead_letter_queues["worker"].url
+    sqs.send_message(QueueUrl=dlq, MessageBody=stack.sender.body(manifest.entry, pack))
+    ids = [each["id"] for each in fanfold.json("dlq", "show")]
+
+    assert [each["payload"] for each in fanfold.json("dlq", "show", "--id", ids[1][:8])] == [6]
+    for id in ids:
+        assert "with 2 other messages" in fanfold.error("dlq", "drop", "--id", id, "--yes")
+    assert fanfold.json("dlq", "redrive", "--id", ids[1]) == {"sent": 1}
+    stack.wait()
+    assert stack.received("out") == [[5, 6, 7]]
+
+
+def test_a_copy_starts_on_a_line_of_its_own_after_one_that_was_cut_short(failed):
+    fanfold, _, _ = failed("jobs", BAD)
+    Path("copy").write_text('{"payload": "cut sh')
+    fanfold("dlq", "drop", "--yes", "--save", "copy")
+    _, last = Path("copy").read_text().splitlines()
+    assert json.loads(last)["payload"] == BAD

@@ -126,3 +126,22 @@ def test_killed_at_any_call_it_loses_nothing_and_unpause_restores_it(operate, ki
         assert sorted(stack.received("out")) == [1, 2] and stack.dead_letters() == []
         assert concurrency(stack) == before
     assert calls > 15
+
+
+def test_status_and_graph_show_the_rate_that_a_backlog_waits_for(operate):
+    fanfold, stack = operate(program)
+    for number in range(100):
+        stack.send("paced", number)
+    stack.advance("2s", wait=False)
+    [queue] = [each for each in fanfold.json("status")["queues"] if each["waiting"]]
+    assert (queue["component"], queue["rate"]) == ("paced", "1/s")
+    assert "1/s" in fanfold("status").stdout
+    assert "a at 1/s" in fanfold("graph", "--aws").stdout
+
+
+def test_status_counts_the_messages_in_a_short_delay(operate):
+    fanfold, stack = operate(program)
+    stack.send("delay", 1)
+    stack.wait()
+    [held] = fanfold.json("status")["waiting"]
+    assert (held["component"], held["messages"]) == ("delay", 1)

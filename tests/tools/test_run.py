@@ -151,3 +151,11 @@ def test_no_process_outlives_an_interrupted_run(fanfold, program, end):
         assert run.wait(20) == 130
         assert "Traceback" not in run.output()
     eventually(lambda: not living_members(session))
+
+
+def test_run_says_that_it_leaves_a_message_waiting_in_a_delay(fanfold):
+    program = "import pulumi_fanfold as ff; ff.Delay('later', '10m', to=ff.Runs('jobs'))"
+    fanfold.write("main.py", program)
+    result = fanfold("run", "main.py", "--send", "later", "1")
+    assert result.stdout.splitlines()[-1].split() == ["later", "1", "its", "time"]
+    assert "does not stay for delays" in result.stderr

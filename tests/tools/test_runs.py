@@ -119,6 +119,34 @@ def test_cancel_asks_first_and_leaves_no_join_or_letter_of_the_run(started):
     assert [letter.component for letter in stack.dead_letters()] == ["apart"]
 
 
+def test_nothing_is_cancelled_if_its_copy_cannot_be_written(started):
+    fanfold, stack, chain = midway(started)
+    assert "No such file" in fanfold.error("cancel", chain, "--yes", "--save", "absent/copy")
+    assert stack.get_run("jobs", chain).ended is None
+
+
+def test_hostile_text_in_a_runs_chain_and_error_stays_text(started):
+    fanfold, stack, _ = started()
+    stack.send("pages", ["a", f"fail {HOSTILE}"], chain=HOSTILE)
+    stack.wait()
+    for words in ["status", HOSTILE], ["runs", HOSTILE], ["cancel", HOSTILE, "--yes"]:
+        assert stays_text(fanfold(*words))
+    assert stack.get_run("jobs", HOSTILE).state == "cancelled"
+
+
+@pytest.mark.parametrize("words", [["runs"], ["logs"], ["join", "show", "merge"]], ids=" ".join)
+def test_a_command_that_only_reads_changes_nothing_wherever_it_is_killed(started, words):
+    fanfold, stack, chain = midway(started)
+
+    def state():
+        return fanfold(*words).stdout, stack.get_run("jobs", chain), len(stack.dead_letters())
+
+    before, calls = state(), 0
+    while fanfold.killed(calls, *words):
+        calls += 1
+    assert calls > len(stack.manifests) and state() == before
+
+
 def test_a_cancel_that_is_killed_can_be_run_again(started):
     # Most of its calls only count empty queues, so every third is enough.
     for calls in itertools.count(10, 3):
@@ -165,3 +193,30 @@ def test_the_graph_shows_waits_on_error_and_the_url(started):
     rows = {node["title"]: [text for text, *_ in node["rows"]] for node in drawn["nodes"]}
     assert (rows["ocr"], rows["later"]) == (["start", "waits", "on_error"], ["waits"])
     assert rows["pages"] == ["fanfold-http"] and "auth handler" in rows
+
+
+def test_status_counts_the_unfinished_runs_and_gives_the_state_of_one(started):
+    fanfold, stack, chain = midway(started)
+    stack.send("pages", ["d"])
+    done = stack.send("quick", 1)
+    stack.wait()
+    assert fanfold.json("status")["runs"] == [
+        {"component": "jobs", "running": 1, "failed": 1, "may_be_more": False}
+    ]
+    assert f"The run {chain} is failed" in fanfold("status", chain).stdout
+    stack.advance("2d")  # its log lines are now older than `status` looks
+    assert fanfold.json("status", done)["runs"] == [{"component": "jobs", "state": "done"}]
+
+
+def test_a_delay_that_has_passed_messages_on_still_shows_its_wait(started):
+    fanfold, stack, _ = started()
+    stack.send("later", 1)
+    stack.wait()
+    [later] = [n for n in fanfold.json("graph", "--aws")["nodes"] if n["title"] == "later"]
+    assert ["waits", "up to 3d", False] in later["rows"]
+
+
+def test_a_dead_letter_shows_the_failure_that_came_before_start_failed(started):
+    fanfold, _, _ = started("refuse and fail")
+    last = fanfold("dlq", "show").stdout.splitlines()[-1]
+    assert "had failed already" in last and last.endswith("too blurred")

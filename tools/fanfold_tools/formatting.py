@@ -22,6 +22,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def at_least(count: int, may_be_more: bool) -> str:
+    return f"at least {count:,}" if may_be_more else f"{count:,}"
+
+
 def moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 

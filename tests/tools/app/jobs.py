@@ -4,6 +4,8 @@ import fanfold
 def start(event):
     if event == "answer and fail":
         fanfold.resume(REF, fanfold.current().token, "early")
+    if event == "refuse and fail":
+        fanfold.resume(REF, fanfold.current().token, error="too blurred")
     if "fail" in event:
         raise fanfold.Fail(event)
     TOKENS[event] = fanfold.current().token

@@ -24,10 +24,17 @@ class Copy:
     def __init__(self, path: Path | None, subject: str, now: float) -> None:
         self.path = path or Path(f"fanfold-{subject}-{moment(now).replace(':', '')}.jsonl")
 
+    def check_writable(self) -> None:
+        self.add([])
+
     def add(self, records: Iterable[Mapping[str, Any]]) -> None:
         """When this returns, the records are on the disk."""
-        with open(self.path, "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.writelines(json.dumps(record) + "\n" for record in records)
+        with open(self.path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            # A command that was killed may have left half a line.
+            file.seek(max(0, file.tell() - 1))
+            if file.read(1) not in (b"", b"\n"):
+                file.write(b"\n")
+            file.writelines(f"{json.dumps(record)}\n".encode() for record in records)
             file.flush()
             os.fsync(file.fileno())
 
@@ -36,7 +43,7 @@ def drop_letters(
     stack: Operations, selection: Selection, letters: Sequence[DeadLetter], copy: Copy
 ) -> Taken:
     """Drop these letters of the selection, and none that has come since they were read."""
-    copy.add([])  # If the file cannot be written, this says so once and not for each letter.
+    copy.check_writable()  # so that it fails once, and not for each letter
 
     def discard(letter: DeadLetter) -> None:
         copy.add(map(reports.whole_letter_json, letter.parts))

@@ -31,7 +31,7 @@ class LetterChoice:
     def select(self, stack: ChosenStack) -> Selection:
         def known(attribute: str) -> Iterator[str]:
             letters = stack.dead_letters(self.name, function=self.function)
-            yield from (getattr(letter, attribute) for letter in letters)
+            yield from (getattr(letter, attribute) for each in letters for letter in each.parts)
 
         chain = self.chain and completed(self.chain, known("chain"))
         id = self.id and completed(self.id, known("id"))
@@ -63,8 +63,9 @@ def show(
 ) -> None:
     """Show each dead letter's error and payload."""
     stack = choice.connect()
-    letters, unread = DeadLetterQueues(stack, which.select(stack)).read(limit + 1)
-    shown = [part for letter in letters[:limit] for part in letter.parts]
+    selection = which.select(stack)
+    letters, unread = DeadLetterQueues(stack, selection).read(limit + 1)
+    shown = [part for each in letters[:limit] for part in each.parts if selection.includes(part)]
     if as_json:
         show_json([reports.whole_letter_json(letter) for letter in shown])
     else:
@@ -139,6 +140,11 @@ def drop(
         else:
             say("No dead letters.")
         return
+    if selection.id and (others := max(len(letter.messages) for letter in letters) - 1):
+        raise OperationError(
+            f"{selection.id} shares one dead letter with {counted(others, 'other message')}, so it "
+            "cannot be dropped alone. Redrive it first: each that fails again gets its own letter."
+        )
     if not as_json:
         reports.show_letters(letters)
     copy = Copy(save, "dropped", stack.cloud.now())
@@ -182,3 +188,5 @@ def _show_letter(letter: DeadLetter) -> None:
     if "answer" in fields:
         say("  The job had answered already:", "dim")
         reports.show_payload(fields["answer"])
+    if "answer_error" in fields:
+        say(f"  The job had failed already: {fields['answer_error']}", "dim")

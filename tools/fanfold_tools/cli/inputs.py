@@ -82,7 +82,7 @@ def programs(paths: Sequence[Path] | None) -> list[Path]:
 def mock_programs(
     paths: Sequence[Path] | None, config: Sequence[str] | None, stack: str
 ) -> "list[Deployment]":
-    """Deployment the programs in order, with nothing deployed."""
+    """Run the programs in order, with nothing deployed."""
     from fanfold_tools.mock_engine.mocks import mock_beside
 
     deployments: list[Deployment] = []

@@ -8,12 +8,13 @@ from typing import Any
 from fanfold.contract.errors import Refused
 from fanfold.runs.access import Run
 from fanfold_tools.cli.terminal import note, say, show_table
-from fanfold_tools.formatting import counted, moment, ranges
+from fanfold_tools.formatting import at_least, counted, moment, ranges
 from fanfold_tools.operations import DeadLetter
 from fanfold_tools.operations.activity import Activities
 from fanfold_tools.operations.dead_letter_queues import describe_unread
 from fanfold_tools.operations.joins import OpenJoin
 from fanfold_tools.operations.summaries import by_error, describe_join
+from fanfold_tools.operations.waiting import Held
 
 
 def show_activities(title: str, activities: Activities) -> None:
@@ -103,8 +104,12 @@ def run_json(run: Run) -> dict[str, Any]:
     return run._asdict() | {"started": moment(run.started.timestamp()), "ended": ended}
 
 
-def show_run(run: Run) -> None:
+def show_run_state(run: Run) -> None:
     say(f"The run {run.chain} is {run.state}" + (f": {run.error}" if run.error else ""), "bold")
+
+
+def show_run(run: Run) -> None:
+    show_run_state(run)
     if run.state == "done":
         show_payload(run.result)
 
@@ -120,6 +125,13 @@ def failures_json(letters: Sequence[DeadLetter]) -> list[dict[str, Any]]:
         }
         for failure in by_error(letters)
     ]
+
+
+def show_held(held: Sequence[Held]) -> None:
+    rows = [
+        (each.component, at_least(each.messages, each.may_be_more), each.waits_for) for each in held
+    ]
+    show_table("Waiting", ["component", "messages", "each waits for"], rows)
 
 
 def show_joins(joins: Sequence[OpenJoin]) -> None:

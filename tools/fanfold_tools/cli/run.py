@@ -23,6 +23,7 @@ from fanfold_tools.operations import OperationError
 from fanfold_tools.operations.activity import Activities, split_line
 from fanfold_tools.operations.handler_output import printed_lines
 from fanfold_tools.operations.joins import open_joins
+from fanfold_tools.operations.waiting import held_messages
 
 if TYPE_CHECKING:
     from fanfold_tools.local.reloading import HandlerFolder
@@ -67,13 +68,18 @@ def run(
         unfinished = _wait(stacks, logs, timeout)
         letters = [letter for each in stacks for letter in each.dead_letters()]
         joins = [join for each in stacks for join in open_joins(each, letters)]
+        held = [waiting for each in stacks for waiting in held_messages(each)]
         work = logs.activities, letters, joins
         if as_json:
             outputs = {each.project: each.deployment.shown_exports for each in stacks}
-            show_json({"outputs": outputs, **reports.work_json(*work), "unfinished": unfinished})
+            left = {"waiting": [each._asdict() for each in held], "unfinished": unfinished}
+            show_json({"outputs": outputs, **reports.work_json(*work), **left})
         else:
             _show_outputs(stacks)
             reports.show_work(*work)
+            reports.show_held(held)
+    if held:
+        note("`run` does not stay for delays and callbacks. `fanfold local` keeps the stack up.")
     if unfinished:
         raise OperationError(
             f"Still busy after {timeout} s: {'; '.join(unfinished)}. Give a longer --timeout."

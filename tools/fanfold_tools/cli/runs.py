@@ -93,6 +93,8 @@ def cancel(
     remains = f"{counted(len(joins), 'open join')} and {counted(len(letters), 'dead letter')}"
     confirm(f"cancel the run {run.chain}, and discard its {remains}, with a copy", yes)
 
+    if joins or letters:
+        copy.check_writable()
     # A reducer ends a cancelled run's groups by itself too, but their rows stay readable.
     stack.cancel(name, run.chain)
     if (state := stack.get_run(name, run.chain).state) != "cancelled":

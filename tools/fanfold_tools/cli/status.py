@@ -9,15 +9,16 @@ from fanfold_tools.cli import reports
 from fanfold_tools.cli.options import AsJson, duration_option, with_option_groups
 from fanfold_tools.cli.stack_choice import ChosenStack, StackChoice
 from fanfold_tools.cli.terminal import note, say, show_json, show_table
-from fanfold_tools.formatting import moment
+from fanfold_tools.formatting import at_least, moment
 from fanfold_tools.operations import OperationError
 from fanfold_tools.operations.activity import Activities, read_activities
 from fanfold_tools.operations.chains import find_chain
 from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection
 from fanfold_tools.operations.joins import open_joins
-from fanfold_tools.operations.loops import running_loops
+from fanfold_tools.operations.loops import RunningLoop, running_loops
 from fanfold_tools.operations.pause import is_paused
 from fanfold_tools.operations.queue_reading import depth
+from fanfold_tools.operations.runs import Unfinished, runs_of_chain, unfinished_runs
 from fanfold_tools.operations.waiting import held_messages
 
 MOST_LETTERS = 5000
@@ -33,7 +34,7 @@ def status(
     since: Annotated[int, duration_option("How far back to look for CHAIN.")] = 86_400,
     as_json: AsJson = False,
 ) -> None:
-    """Show queues, dead letters, running loops and open joins."""
+    """Show queues, dead letters, running loops, open joins and unfinished runs."""
     stack = choice.connect()
     start = stack.cloud.now() - since
     chain = chain and find_chain(stack, chain, start)
@@ -44,7 +45,9 @@ def status(
     loops = list(islice(running_loops(stack, chain), MOST_LISTED))
     joins = list(islice(open_joins(stack, letters, chain), MOST_LISTED))
     path = Activities() if chain is None else read_activities(stack, start, chain)
-    if chain is not None and not (path or letters or loops or joins or held):
+    unfinished = list(unfinished_runs(stack)) if chain is None else []
+    runs = [] if chain is None else runs_of_chain(stack, chain)
+    if chain is not None and not (path or letters or loops or joins or held or runs):
         raise OperationError(
             f"There is no sign of chain {chain!r} in the last {since / 3600:g} h. "
             "A chain shows once a function has finished with it, and on AWS a log line can be "
@@ -52,15 +55,16 @@ def status(
         )
 
     if as_json:
+        of_stack = {"queues": queues, "runs": [each._asdict() for each in unfinished]}
+        states = [{"component": name, "state": run.state} for name, run in runs]
+        of_chain = {"path": reports.activities_json(path), "runs": states}
         show_json(
             {
                 "project": stack.project,
                 "stack": stack.stack,
                 "local": stack.is_local,
                 "paused": paused,
-                **(
-                    {"queues": queues} if chain is None else {"path": reports.activities_json(path)}
-                ),
+                **(of_stack if chain is None else of_chain),
                 "dead_letters": reports.failures_json(letters),
                 "unread_dead_letters": unread,
                 "waiting": [each._asdict() for each in held],
@@ -69,26 +73,17 @@ def status(
             }
         )
     else:
+        busy = [each for each in queues if each["waiting"] or each["in_flight"] or each["delayed"]]
         if paused:
             say(f"Paused: {', '.join(paused)}", "bold yellow")
+        for _, run in runs:
+            reports.show_run_state(run)
         reports.show_activities("Path", path)
-        busy = [
-            (f"{q['component']}.{q['function']}", q["waiting"], q["in_flight"], q["delayed"])
-            for q in queues
-            if q["waiting"] or q["in_flight"] or q["delayed"]
-        ]
-        show_table("Queues", ["queue", "waiting", "in flight", "delayed"], busy)
-        waiting = [
-            (each.component, "at least " * each.may_be_more + f"{each.messages:,}", each.waits_for)
-            for each in held
-        ]
-        show_table("Waiting", ["component", "messages", "each waits for"], waiting)
+        _show_unfinished(unfinished)
+        _show_queues(busy)
+        reports.show_held(held)
         reports.show_letters(letters)
-        rows = [
-            (e.component, e.chain, f"{e.position:,} " + (f"of {e.total:,}" if e.total else "turns"))
-            for e in loops
-        ]
-        show_table("Running loops", ["loop", "chain", "done"], rows)
+        _show_loops(loops)
         reports.show_joins(joins)
         sections = {"dead letters": letters, "running loops": loops, "open joins": joins}
         sections = ({"queued messages": busy} if chain is None else {}) | sections
@@ -103,7 +98,37 @@ def status(
 
 def _queues(stack: ChosenStack) -> list[dict[str, Any]]:
     return [
-        {"component": name, "function": key, **depth(stack.client("sqs"), queue.url)._asdict()}
+        {
+            "component": name,
+            "function": key,
+            **depth(stack.client("sqs"), queue.url)._asdict(),
+            "rate": manifest.functions[key].rate if key in manifest.functions else "",
+        }
         for name, manifest in stack.manifests.items()
         for key, queue in manifest.queues.items()
     ]
+
+
+def _show_queues(queues: list[dict[str, Any]]) -> None:
+    fields = ["waiting", "in_flight", "delayed"]
+    if any(each["rate"] for each in queues):
+        fields.append("rate")
+    rows = [(f"{q['component']}.{q['function']}", *(q[field] for field in fields)) for q in queues]
+    show_table("Queues", ["queue", *(field.replace("_", " ") for field in fields)], rows)
+
+
+def _show_unfinished(unfinished: list[Unfinished]) -> None:
+    rows = [
+        (name, at_least(running, may_be_more), at_least(failed, may_be_more))
+        for name, running, failed, may_be_more in unfinished
+        if running or failed or may_be_more
+    ]
+    show_table("Unfinished runs", ["component", "running", "failed"], rows)
+
+
+def _show_loops(loops: list[RunningLoop]) -> None:
+    rows = [
+        (e.component, e.chain, f"{e.position:,} " + (f"of {e.total:,}" if e.total else "turns"))
+        for e in loops
+    ]
+    show_table("Running loops", ["loop", "chain", "done"], rows)

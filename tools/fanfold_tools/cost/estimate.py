@@ -14,7 +14,7 @@ from fanfold_tools.cost.step_functions import Workflows
 from fanfold_tools.mock_engine.deployment import Deployment
 from fanfold_tools.operations import OperationError
 from fanfold_tools.operations.manifests import declared_manifests
-from fanfold_tools.operations.topology import Place, list_link
+from fanfold_tools.operations.topology import Place, Topology, list_link
 
 # Lambda keeps up to five long polls of 20 seconds open on a quiet queue, 730 hours a month.
 IDLE_POLLS = 5 * 730 * 3600 / 20
@@ -32,8 +32,8 @@ ASSUMPTIONS = (
     "Batches from queues and streams are full. A slow trickle costs more.",
     "Messages take a pipeline's full route, pass every topic's filter, and are shared evenly "
     "among a router's routes. A Window or a When makes one group.",
-    "Left out: Lambda's duration, logs, storage, handlers' own calls, other stacks' components "
-    "and the free tier.",
+    "Left out: Lambda's duration, also while it waits for a rate; logs, storage, handlers' own "
+    "calls, other stacks' components and the free tier.",
     "Step Functions is derived from its billing rules. For Count, Window, When, Delay and Runs, "
     "only the handlers are counted.",
     "Prices are us-east-1 list prices, not confirmed against AWS's price list.",
@@ -100,6 +100,7 @@ def estimate(
     ]
     counts = {manifest.name: items for manifest in manifests}
     _check(counts, items_at or {}, item_bytes)
+    _check_no_circle(Topology(manifests))
     counts |= items_at or {}
 
     most = max(_LEAST_SAMPLE, min(_SAMPLE_ITEMS, _SAMPLE_BYTES // item_bytes))
@@ -170,6 +171,16 @@ def _check(counts: Mapping[str, int], items_at: Mapping[str, int], item_bytes: i
         raise OperationError(
             f"An item's size is {item_bytes:,} bytes, but must be 1 to {MAX_PAYLOAD_BYTES:,}."
         )
+
+
+def _check_no_circle(topology: Topology) -> None:
+    for manifest in topology.manifests:
+        for publisher in filter(None, map(topology.publisher, manifest.triggers)):
+            if topology.reaches(manifest, publisher):
+                raise OperationError(
+                    f"{manifest.name} sends work back to {publisher.name}, to whose topic it "
+                    "listens. Only your handlers know when that ends, so it cannot be priced."
+                )
 
 
 def _idle_cost(manifest: Manifest) -> IdleCost:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fanfold.contract.manifest import Manifest
-from fanfold.contract.names import RESERVED, child_name
+from fanfold.contract.names import RESERVED
 from fanfold_tools.formatting import counted, span
 from fanfold_tools.operations import DeadLetter, topology
 from fanfold_tools.operations.activity import Activities
@@ -62,8 +62,6 @@ class Graph:
 def build(title: str, manifests: Sequence[Manifest], live: Live | None = None) -> Graph:
     graph, ids = Graph(title), dict[object, str]()
     whole = topology.Topology(manifests)
-    # A trigger names its topic's resource, and a component's own topic is always named this way.
-    topics = {child_name(each.name, "topic"): each for each in reversed(manifests)}
 
     def node(key: object, name: str, kind: str, rows: list[Row] | None = None) -> str:
         if key not in ids:
@@ -76,8 +74,9 @@ def build(title: str, manifests: Sequence[Manifest], live: Live | None = None) -
     for each in manifests:
         this, routes = ids[each.bucket], topology.routes(each)
         for number, trigger in enumerate(each.triggers):
-            if trigger.kind == "topic" and trigger.name in topics:
-                graph.edges.append(Edge(ids[topics[trigger.name].bucket], this, "topic"))
+            # Arrows run from left to right, so a topic that closes a circle gets its own box.
+            if (publisher := whole.publisher(trigger)) and not whole.reaches(each, publisher):
+                graph.edges.append(Edge(ids[publisher.bucket], this, "topic"))
             else:
                 graph.edges.append(Edge(node((this, number), trigger.name, trigger.kind), this))
         for source, exit in topology.exits(each):
@@ -109,17 +108,19 @@ def _rows(manifest: Manifest, live: Live | None) -> Iterator[Row]:
     name = manifest.name
     letters = Counter(e.function for e in (live.letters if live else ()) if e.component == name)
     for key in dict.fromkeys([*topology.in_order(manifest), *letters]):
-        handler = manifest.functions[key].handler if key in manifest.functions else ""
+        function = manifest.functions.get(key)
+        handler = function.handler if function else ""
+        label = f"{key} at {function.rate}" if function and function.rate else key
         activity = live.activities.get((name, key)) if live else None
         if count := letters[key]:
             worked = [f"{activity.outcomes['ok']:,} ok"] if activity else []
-            yield Row(key, ", ".join([*worked, f"{count:,} dead"]), is_failing=True)
+            yield Row(label, ", ".join([*worked, f"{count:,} dead"]), is_failing=True)
         elif activity:
-            yield Row(key, str(activity))
+            yield Row(label, str(activity))
         elif handler or (key in topology.routes(manifest) and not key.startswith(RESERVED)):
-            yield Row(key, "" if live else handler.rpartition("/")[2])
-        elif key in manifest.functions and (holds := manifest.functions[key].holds):
-            yield Row("waits", f"up to {span(holds)}")
+            yield Row(label, "" if live else handler.rpartition("/")[2])
+        if function and function.holds:
+            yield Row("waits", f"up to {span(function.holds)}")
     if joins := [join for join in (live.joins if live else ()) if join.component == name]:
         one = joins[0] if len(joins) == 1 and joins[0].total else None
         detail = f"{one.arrived:,} of {one.total:,}" if one else counted(len(joins), "group")

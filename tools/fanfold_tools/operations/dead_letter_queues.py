@@ -36,7 +36,7 @@ class Selection:
         return (
             self.function in (None, letter.function, letter.where)
             and self.chain in (None, letter.chain)
-            and self.id in (None, letter.id)
+            and self.id in (None, *(message.id for message in letter.messages))
             and (self.letter_ids is None or letter.letter_id in self.letter_ids)
         )
 

@@ -82,7 +82,7 @@ class Reading:
                 yield from self._read_what_is_visible()
             finally:
                 self._release()
-            if not (self.unread and self._is_patient() and self._more_may_show()):
+            if not (self.unread and self._may_wait_longer() and self._more_may_show()):
                 return
             # Two readers each hide a part from the other, so they must not try again together.
             self._cloud.sleep(0.5 + 2 * self._cloud.chance())
@@ -113,14 +113,14 @@ class Reading:
                     yield each
                     self._found_at = self._cloud.now()
             # New messages may keep coming for ever.
-            if not self._is_patient():
+            if not self._may_wait_longer():
                 return
 
     def _hidden_seconds(self) -> int:
         return _LEAST_HIDDEN_SECONDS + max(self._expected, len(self._held)) // _READ_PER_SECOND
 
-    def _is_patient(self) -> bool:
-        """It waits until what a killed reader had hidden has come back."""
+    def _may_wait_longer(self) -> bool:
+        """Whether to go on polling: for as long as a killed reader could still hide messages."""
         return self._cloud.now() < self._found_at + self._hidden_seconds() + 5
 
     def _more_may_show(self) -> bool:

@@ -1,6 +1,8 @@
 """Lists and finds the runs of every `Runs` that a stack's components lead to."""
 
+from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from fanfold.aws.table import read_row
@@ -12,12 +14,22 @@ from fanfold_tools.operations.errors import OperationError
 from fanfold_tools.operations.live_stack import LiveStack
 from fanfold_tools.operations.topology import exits
 
+# A table cannot be counted without reading it.
+_MOST_READ = 5000
+
 
 class Listed(NamedTuple):
     component: str
     """The `Runs` or, if that is in another stack, a component that leads to it."""
     run: Run
     """Without its result."""
+
+
+class Unfinished(NamedTuple):
+    component: str
+    running: int
+    failed: int
+    may_be_more: bool
 
 
 def list_runs(stack: LiveStack, name: str | None = None) -> Iterator[Listed]:
@@ -31,14 +43,34 @@ def list_runs(stack: LiveStack, name: str | None = None) -> Iterator[Listed]:
 
 def find_run(stack: LiveStack, given: str, name: str | None = None) -> Listed:
     chain = completed(given, (each.run.chain for each in list_runs(stack, name)))
-    rows = {component: runs.get(chain) for component, runs in _tables(stack, name).items()}
-    found = [Listed(component, run_in(row)) for component, row in rows.items() if row]
+    found = _with_chain(_tables(stack, name), chain)
     if not found:
         raise OperationError(f"No run has the chain {given!r}. `fanfold runs` lists them.")
     if len(found) > 1:
         names = " and ".join(each.component for each in found)
         raise OperationError(f"{names} each have a run of that chain. Pick one with --component.")
     return found[0]
+
+
+def unfinished_runs(stack: LiveStack) -> Iterator[Unfinished]:
+    """The counts for each of the stack's own `Runs`."""
+    for name in _own_tables(stack):
+        states = Counter(each.run.state for each in islice(list_runs(stack, name), _MOST_READ))
+        yield Unfinished(name, states["running"], states["failed"], states.total() == _MOST_READ)
+
+
+def runs_of_chain(stack: LiveStack, chain: str) -> list[Listed]:
+    """The chain's run in each of the stack's own `Runs` that has one."""
+    return _with_chain(_own_tables(stack), chain)
+
+
+def _with_chain(tables: dict[str, RunTable], chain: str) -> list[Listed]:
+    return [Listed(name, run_in(row)) for name, runs in tables.items() if (row := runs.get(chain))]
+
+
+def _own_tables(stack: LiveStack) -> dict[str, RunTable]:
+    own = [each for each in stack.manifests.values() if each.entry.runs and not exits(each)]
+    return {each.name: RunTable(stack.cloud, each.entry) for each in own}
 
 
 def _tables(stack: LiveStack, name: str | None) -> dict[str, RunTable]:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from fanfold.contract.manifest import Exit, Link, Manifest
+from fanfold.contract.manifest import Exit, Link, Manifest, Trigger
+from fanfold.contract.names import child_name
 
 _CALLS = ("turns", "question", "failure")
 
@@ -22,6 +23,8 @@ class Topology:
     def __init__(self, manifests: Iterable[Manifest]) -> None:
         self.manifests = list(manifests)
         self._by_entry = {each.entry.arn: each for each in self.manifests}
+        # A trigger names its topic's resource, and a component's own topic is always named so.
+        self._by_topic = {child_name(each.name, "topic"): each for each in reversed(self.manifests)}
 
     def component_at(self, exit: Exit) -> Manifest | None:
         """None for a plain AWS resource, and for a component of another stack."""
@@ -37,6 +40,18 @@ class Topology:
         """The components to which this one passes messages."""
         found = (self.component_at(exit) for _, exit in exits(manifest))
         return list({each.bucket: each for each in found if each}.values())
+
+    def publisher(self, trigger: Trigger) -> Manifest | None:
+        """The component to whose topic the trigger listens, if it listens to one."""
+        return self._by_topic.get(trigger.name) if trigger.kind == "topic" else None
+
+    def reaches(self, start: Manifest, goal: Manifest) -> bool:
+        """Whether messages can get from one component to another, through `to=` and topics."""
+        reached = [start]
+        for source in reached:
+            listeners = [m for m in self.manifests if source in map(self.publisher, m.triggers)]
+            reached += [m for m in [*self.following(source), *listeners] if m not in reached]
+        return goal in reached
 
     def entries(self) -> list[Manifest]:
         """The components that no other feeds."""

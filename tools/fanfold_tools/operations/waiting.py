@@ -1,6 +1,6 @@
-"""Counts the messages that wait on purpose: for a callback's answer, or for a long delay's end."""
+"""Counts the messages that wait on purpose: for a callback's answer, or for a delay's end."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from fanfold.contract.manifest import Manifest
 from fanfold.contract.message import decode
 from fanfold.contract.wiring import Target
 from fanfold_tools.operations.live_stack import LiveStack
+from fanfold_tools.operations.queue_reading import depth
 
 # Neither a table nor a schedule group can be counted without reading it.
 _MOST_READ = 5000
@@ -30,16 +31,29 @@ def answers_of(manifest: Manifest) -> Target | None:
 def held_messages(stack: LiveStack, chain: str | None = None) -> Iterator[Held]:
     """A delay's messages are counted only without a `chain`, since its jobs do not name one."""
     for name, manifest in stack.manifests.items():
-        sources = {}
         if answers := answers_of(manifest):
-            sources["an answer"] = _tokens(stack, answers, chain)
-        for function in manifest.functions.values():
-            if function.schedule_group and chain is None:
-                sources["its time"] = _jobs(stack, function.schedule_group)
-        for waits_for, source in sources.items():
-            read = list(islice(source, _MOST_READ))
-            if any(read) or len(read) == _MOST_READ:
-                yield Held(name, waits_for, sum(read), len(read) == _MOST_READ)
+            held = Held(name, "an answer", *_count(_tokens(stack, answers, chain)))
+        elif chain is None:
+            held = Held(name, "its time", *_delayed(stack, manifest))
+        else:
+            continue
+        if held.messages or held.may_be_more:
+            yield held
+
+
+def _count(found: Iterable[bool]) -> tuple[int, bool]:
+    """How many are true, and whether some may be unread."""
+    read = list(islice(found, _MOST_READ))
+    return sum(read), len(read) == _MOST_READ
+
+
+def _delayed(stack: LiveStack, manifest: Manifest) -> tuple[int, bool]:
+    """A short wait is spent in the function's queue, and a long one as a job in Scheduler."""
+    holding = {key: function for key, function in manifest.functions.items() if function.holds}
+    groups = [function.schedule_group for function in holding.values() if function.schedule_group]
+    jobs, may_be_more = _count(job for group in groups for job in _jobs(stack, group))
+    queues = [queue for key, queue in manifest.queues.items() if key in holding]
+    return jobs + sum(depth(stack.client("sqs"), each.url).delayed for each in queues), may_be_more
 
 
 def _tokens(stack: LiveStack, answers: Target, chain: str | None) -> Iterator[bool]:
