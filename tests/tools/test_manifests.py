@@ -6,6 +6,7 @@ import pytest
 
 from fanfold.contract.manifest import Exit, Link
 from fanfold.contract.names import RESERVED
+from fanfold.contract.wiring import Target
 from fanfold_tools.mock_engine.mocks import mock_program
 from fanfold_tools.operations import OperationError
 from fanfold_tools.operations.manifests import declared_manifests, read_manifest
@@ -31,13 +32,20 @@ def topology(manifest):
     }
 
 
+def targets(homes):
+    return {key: Target(**fields) for key, fields in homes.items()}
+
+
 @pytest.mark.parametrize("name", RELEASED)
 def test_a_released_manifest_opens_whole_and_says_what_todays_does(name, today):
     old, manifest, new = RELEASED[name], read_manifest(RELEASED[name]), today[name]
     again = json.loads(manifest.to_json())
 
-    for key in "name", "kind", "bucket", "entry", "homes", "alarms":
+    for key in "name", "kind", "bucket", "alarms":
         assert again[key] == old[key]
+    # As targets, since today's format also writes out the defaults of newer fields.
+    assert Target(**again["entry"]) == Target(**old["entry"])
+    assert targets(again["homes"]) == targets(old["homes"])
     for section in "functions", "queues", "dead_letter_queues":
         assert list(again[section]) == list(old[section])
         for key, fields in old[section].items():
