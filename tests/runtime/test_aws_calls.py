@@ -121,7 +121,7 @@ def test_a_list_is_saved_once_whatever_load_says_later(cloud):
 
 
 def test_a_list_past_the_limit_is_refused_before_it_is_read():
-    with pytest.raises(Refused, match="2,000,000"):
+    with pytest.raises(Refused, match="10,000,000"):
         lists.check_items(range(MAX_ITEMS + 1), "the payload")
 
 

@@ -26,7 +26,7 @@ TURN_EVENTS, RETRY_EVENTS = 9, 3
 FORMAT = 1
 NEWEST_FORMAT = 2
 MAX_PAYLOAD_BYTES = 32 * MB
-MAX_ITEMS = 2_000_000
+MAX_ITEMS = 10_000_000
 MAX_HOPS = 250
 # Python's JSON codec fails at about 1,000 levels, and each join adds three around its members.
 MAX_DEPTH = 200
