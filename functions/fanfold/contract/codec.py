@@ -88,7 +88,7 @@ def as_payload(value: Any) -> Any:
 
 
 def as_payload_text(value: Any) -> str:
-    """The same as JSON."""
+    """Like `as_payload`, but it returns the JSON text."""
     text = dump_payload(value)
     _read_back(text)
     return text

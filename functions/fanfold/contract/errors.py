@@ -1,5 +1,7 @@
 """The runtime's own exceptions, and the text that a dead letter keeps of one."""
 
+from collections.abc import Mapping
+
 from fanfold.contract.limits import ERROR_CHARACTERS
 
 
@@ -23,6 +25,11 @@ class Unfinished(Exception):
     """A long job has saved its progress, and should go on in another invocation."""
 
 
+def raise_first(failures: Mapping[int, Exception]) -> None:
+    for error in failures.values():
+        raise error
+
+
 def describe(error: BaseException) -> str:
     text = str(error) if isinstance(error, Failed) else f"{type(error).__name__}: {error}"
     return text[:ERROR_CHARACTERS]
@@ -32,9 +39,8 @@ def describe_response(response: object) -> str:
     """Describe the error that Lambda reports for an invocation."""
     if not isinstance(response, dict):
         return f"Error: {response}"[:ERROR_CHARACTERS]
-    return f"{response.get('errorType', 'Error')}: {response.get('errorMessage')}"[
-        :ERROR_CHARACTERS
-    ]
+    text = f"{response.get('errorType', 'Error')}: {response.get('errorMessage')}"
+    return text[:ERROR_CHARACTERS]
 
 
 def error_code(error: BaseException) -> str:

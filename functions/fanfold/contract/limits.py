@@ -22,7 +22,7 @@ LAMBDA_MAX_EVENT_AGE = 6 * 3600
 TURN_EVENTS, RETRY_EVENTS = 9, 3
 
 # fanfold
-# What is stored keeps the first format unless a function that knows no other would misread it.
+# Data is written as FORMAT. It gets NEWEST_FORMAT only if a reader of FORMAT would misread it.
 FORMAT = 1
 NEWEST_FORMAT = 2
 MAX_PAYLOAD_BYTES = 32 * MB
@@ -31,7 +31,7 @@ MAX_HOPS = 250
 # Python's JSON codec fails at about 1,000 levels, and each join adds three around its members.
 MAX_DEPTH = 200
 MAX_ATTRIBUTE_BYTES = 8 * KB
-# A throttle says nothing against a message, so it has at least this many retries.
+# A throttle is not the message's fault, so it gets at least this many retries.
 THROTTLE_RETRIES = 12
 MAX_ID_CHARACTERS = 1024
 # A run that never ends is forgotten after this long.
@@ -65,7 +65,7 @@ PUBLISHERS = 4
 PACK_PUBLISHERS = 16
 # A chunk of a saved list holds one page at first, and in a long list up to this many.
 CHUNK_PAGES = 5
-# Items are packed only as far as leaves a list this many messages, to run in parallel.
+# Packs are kept small enough that a list makes at least this many, which run in parallel.
 LEAST_PACKS = 50
 # What a function keeps back from its handler's time, to hand the results on.
 HANDOVER_SECONDS = 15

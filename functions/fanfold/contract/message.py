@@ -102,7 +102,10 @@ class Message(NamedTuple):
         return self._replace(attempt=0, since=0, batch_limit=0, recovery=None, failure={})
 
     def redriven(self) -> "Message":
-        """A dead letter, ready to be sent again. Our own got their next round when written."""
+        """A dead letter, ready to be sent again.
+
+        `Runtime.dead_letter` has raised its round already, unless SQS moved it to the DLQ.
+        """
         return self.afresh()._replace(hops=0, round=self.round + (not self.failure))
 
 

@@ -17,8 +17,8 @@ class Target(NamedTuple):
     arn: str
     url: str = ""  # of a queue
     bucket: str = ""  # takes large payloads; a target without one gets the bare payload
-    open: int = 0  # how many scopes an `All` will close from here on
-    tolerant: bool = False  # whether one of those wants to hear of failures
+    open: int = 0  # how many nested `All`s wait for what is sent here
+    tolerant: bool = False  # whether one of them tolerates failures, and so needs their markers
     router: bool = False  # a bus of ours, which passes chain and id on
     group_by: str = ""
     dedupe_by: str = ""

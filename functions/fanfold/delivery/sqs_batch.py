@@ -10,8 +10,8 @@ from fanfold.contract.errors import Malformed, describe
 from fanfold.contract.limits import MB
 from fanfold.contract.message import Message
 from fanfold.delivery.notes import Note, read_note, write_note
-from fanfold.execution.outcomes import Failure, Later, backoff
-from fanfold.execution.runner import Attempt, Runner
+from fanfold.execution.outcomes import Attempt, Failure, Later, backoff
+from fanfold.execution.runner import Runner
 from fanfold.transport.envelopes import from_record
 
 # Results are handed on together, but none is held for longer while the others wait for a `rate`.
@@ -118,6 +118,7 @@ class SqsBatch:
                 self._conclude()
 
     def _unfit_to_start(self, delivery: _Delivery, has_started: bool) -> Later | Failure | None:
+        """The outcome of a message that must not be attempted in this invocation."""
         record, message, has_crashed = delivery
         if has_crashed:
             return _CRASH
@@ -132,7 +133,7 @@ class SqsBatch:
         return None
 
     def _out_of_deliveries(self, record: _Record, message: Message) -> Failure | None:
-        """Give up before SQS does, whose dead letter has no cause and tells no `All`."""
+        """Give up before SQS does, because its dead letter has no cause and tells no `All`."""
         wiring = self._runtime.wiring
         if not (record.is_own and wiring.max_receives):
             return None
@@ -207,9 +208,10 @@ class SqsBatch:
                 self._delete(record)
 
     def _is_reposted(self, record: _Record, later: Later) -> bool:
-        """As a new message, it uses up no deliveries. A FIFO message would lose its place.
+        """Whether to send the message again as a new record, which uses up no deliveries.
 
-        fanfold's own functions retry in place, so that what is delayed in their queues is a timer.
+        A FIFO message stays where it is, to keep its place. So does a delayed retry in one of
+        fanfold's own functions, because the tools take its queue's delayed messages for timers.
         """
         is_work = bool(self._runtime.wiring.handler) or self._is_pack
         return record.is_own and not record.lane and (is_work or not later.seconds)
@@ -222,6 +224,7 @@ class SqsBatch:
         return backoff(self._runtime.wiring.policy, 1, self._runtime.cloud.chance())
 
     def _release(self, record: _Record, delay: int) -> None:
+        """Leave the record in its queue, to be delivered again after `delay`."""
         if record.id in self._returned:
             return
         self._returned[record.id] = None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from fanfold.contract.codec import digest
-from fanfold.contract.errors import error_code
+from fanfold.contract.errors import error_code, raise_first
 from fanfold.contract.limits import KB, SQS_MAX_DELAY
 from fanfold.contract.message import Message
 from fanfold.execution.runtime import Runtime
@@ -31,8 +31,7 @@ class Timers:
         self._role = role
 
     def set(self, message: Message, due: float) -> None:
-        for error in self.try_set([message], lambda _: due).values():
-            raise error
+        raise_first(self.try_set([message], lambda _: due))
 
     def try_set(self, messages: Sequence[Message], due_of: Callable[[Message], float]) -> Failures:
         """Set a timer for each message, and say which could not be set."""

@@ -38,11 +38,11 @@ class Child:
         self._is_ready = False
 
     def wait_until_ready(self, seconds: float) -> Any:
-        """Start the process if need be, and return what `prepare` has against it, if anything.
+        """Start the process if need be, and return the failure that `prepare` returned, if any.
 
         After a TimeoutError, the process carries on preparing.
         """
-        # An idle child has nothing to say unless it has died, which is not this message's fault.
+        # An idle child's pipe is readable only if it has died, which is not this message's fault.
         if self._is_ready and select.select([self._answers], [], [], 0)[0]:
             self.stop()
         if not self._pid:

@@ -70,9 +70,15 @@ class GiveUp(NamedTuple):
     error: str
 
 
-# A message as an outcome is finished: it holds the result, or the marker of a drop.
-# `Later` as an outcome is "not yet", and uses no attempt.
+# A `Message` means that the work is finished: it holds the result, or the marker of a drop.
+# `Later` means "not yet", and uses no attempt.
 Outcome = Message | Failure | Later
+
+
+class Attempt(NamedTuple):
+    message: Message
+    outcome: Outcome
+    seconds: float = 0
 
 
 def decide(policy: Policy, message: Message, failure: Failure, chance: float) -> Later | GiveUp:

@@ -58,9 +58,9 @@ class Pace:
         return False
 
     def put_off(self, reserved: float | None) -> tuple[int, float | None]:
-        """For a loop, which can wait without running: how long it should, and for which turn.
+        """Reserve a turn for a loop, which waits in Step Functions. Return (seconds, turn).
 
-        It brings that turn back as `reserved`. With no seconds, `wait_for_turn` will be brief.
+        The loop passes that turn back as `reserved`. With 0 seconds, it can call the handler now.
         """
         if reserved:
             insort(self._turns, reserved)

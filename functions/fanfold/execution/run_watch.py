@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from fanfold.aws.cloud import Cloud
-from fanfold.contract.errors import ReusedId
+from fanfold.contract.errors import ReusedId, raise_first
 from fanfold.contract.message import Message
 from fanfold.contract.wiring import Target
 
@@ -40,7 +40,7 @@ class RunWatch:
         `hand_on` takes that to the `All` that waits for the message, which may tolerate it.
         Without one, or for a marker, no `All` can do without the message, so the run is told.
         """
-        # The earlier message with a reused id is the run, and nothing holds that up.
+        # A reused id's run belongs to the earlier message, which this dead letter does not hold up.
         if self._table is None or message.alone or error.startswith(f"{ReusedId.__name__}:"):
             return
         from fanfold.transport.run_table import Status
@@ -51,8 +51,7 @@ class RunWatch:
             # Most of these were never dead letters themselves, and must not cost a write each.
             self._table.record_status(message.chain, status, if_known=not error)
             return
-        for failure in hand_on([status.about(message)]).values():
-            raise failure
+        raise_first(hand_on([status.about(message)]))
 
     def _look(self, chain: str, afresh: bool, may_start: bool) -> bool:
         if self._table is None:

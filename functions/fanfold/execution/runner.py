@@ -5,15 +5,15 @@ whatever delivered the messages is to bring back those that should be tried `Lat
 """
 
 from collections.abc import Sequence
-from itertools import groupby
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from fanfold.contract.errors import Refused, Unfinished
 from fanfold.contract.limits import DAY, SQS_RETENTION
 from fanfold.contract.message import DROPPED, Message, decode
 from fanfold.contract.tasks import Report, with_task
+from fanfold.execution.attempt_log import log_attempts
 from fanfold.execution.caller import Caller
-from fanfold.execution.outcomes import NO_TURN, Failure, GiveUp, Later, Outcome, decide
+from fanfold.execution.outcomes import NO_TURN, Attempt, Failure, GiveUp, Later, Outcome, decide
 from fanfold.execution.work import Work
 
 if TYPE_CHECKING:
@@ -23,13 +23,6 @@ if TYPE_CHECKING:
 _OLDEST_SECONDS = SQS_RETENTION - DAY
 # The least wait for an `on_error` that has a `rate` of its own, and had no turn free.
 _ASK_AGAIN_SECONDS = 30
-_SUCCEEDED: dict[str, object] = {"outcome": "ok"}
-
-
-class Attempt(NamedTuple):
-    message: Message
-    outcome: Outcome
-    seconds: float = 0
 
 
 # A message has been handed on, comes back later, or is a dead letter. An exception says that not
@@ -93,7 +86,7 @@ class Runner:
     def conclude(self, attempts: Sequence[Attempt], *, logs_in_bulk: bool = False) -> list[Verdict]:
         """Hand on what is finished, and retry or give up on what failed."""
         attempts = self._hand_on(attempts)
-        self._log(attempts, logs_in_bulk)
+        log_attempts(self.work, attempts, in_bulk=logs_in_bulk)
         return [self._verdict(attempt) for attempt in attempts]
 
     def _outcome_without_a_call(self, message: Message) -> Outcome | None:
@@ -114,12 +107,17 @@ class Runner:
         is_in_a_run = self.work.is_cancellable and not message.alone
         return is_in_a_run and not self.runtime.runs.admits(message, afresh=afresh)
 
+    def _age(self, message: Message) -> float:
+        return self.runtime.cloud.now() - message.since if message.since else 0
+
+    def _is_past_max_age(self, message: Message) -> bool:
+        return 0 < self.runtime.wiring.max_age < self._age(message)
+
     def _check_age(self, message: Message) -> None:
         wiring = self.runtime.wiring
-        age = self.runtime.cloud.now() - message.since if message.since else 0
-        if wiring.max_age and age > wiring.max_age:
+        if self._is_past_max_age(message):
             raise Refused(f"the message is older than max_age, {wiring.max_age} seconds")
-        if wiring.rate and age > _OLDEST_SECONDS:
+        if wiring.rate and self._age(message) > _OLDEST_SECONDS:
             raise Refused("the message has waited 13 days for its turn, and SQS keeps it for 14")
 
     def _ask_on_error(self, message: Message, error: str) -> Outcome:
@@ -157,12 +155,13 @@ class Runner:
 
     def _has_lapsed(self, message: Message) -> bool:
         """Whether it has grown too old, or been cancelled, while it waited for a turn."""
-        max_age, since = self.runtime.wiring.max_age, message.since
-        is_too_old = bool(max_age and since and self.runtime.cloud.now() > since + max_age)
-        return is_too_old or self._is_cancelled(message)
+        return self._is_past_max_age(message) or self._is_cancelled(message)
 
     def _share_blame(self, messages: Sequence[Message], failure: Failure) -> Sequence[Outcome]:
-        """Those with no attempt left are called again in halves, until a bad one fails alone."""
+        """The outcomes of a batch whose call failed as a whole.
+
+        Messages with no attempt left are called again in halves, until a bad one fails alone.
+        """
         if len(messages) == 1:
             return [failure]
         retries = 0 if failure.is_final else self.runtime.wiring.retries
@@ -202,26 +201,3 @@ class Runner:
         except Exception as error:
             return error
         return verdict
-
-    def _log(self, attempts: Sequence[Attempt], in_bulk: bool) -> None:
-        """With `in_bulk`, a pack's items that succeed one after another share a line."""
-        described = [(attempt, self._fields(attempt.outcome)) for attempt in attempts]
-        for is_shared, run in groupby(described, lambda each: in_bulk and each[1] == _SUCCEEDED):
-            lines = list(run)
-            if is_shared and len(lines) > 1:
-                first, seconds = lines[0][0].message, sum(each.seconds for each, _ in lines)
-                scope = first.scopes[-1].group if first.scopes else None
-                self.runtime.log(first, seconds, **_SUCCEEDED, messages=len(lines), scope=scope)
-            else:
-                for attempt, fields in lines:
-                    self.runtime.log(attempt.message, attempt.seconds, **fields)
-
-    def _fields(self, outcome: Outcome) -> dict[str, object]:
-        if isinstance(outcome, Failure):
-            # Only the kind is logged, because an error's text may quote the payload.
-            return {"outcome": "failed", "error": outcome.kind}
-        if isinstance(outcome, Later):
-            return {"outcome": "waiting"}
-        if outcome.marker:
-            return {"outcome": outcome.marker.kind}
-        return {**_SUCCEEDED, **self.work.log_fields(outcome)}

@@ -1,6 +1,5 @@
 """What every function works with: its wiring, its bucket, the sender and the log."""
 
-from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from fanfold.aws.bucket import Bucket
@@ -66,9 +65,6 @@ class Runtime:
         name = function_name(self.wiring.component, self.wiring.bucket, function)
         return this._replace(arn=f"{this.arn.rpartition(':')[0]}:{name}")
 
-    def send_on(self, messages: Sequence[Message]) -> None:
-        self.sender.send(self.wiring.to, messages)
-
     def dead_letter(
         self, message: Message, error: str, *, queue: Target | None = None, **details: Any
     ) -> None:
@@ -93,4 +89,19 @@ class Runtime:
             line["marker"] = True
         if message.scopes:
             line["index"] = message.scopes[-1].position
+        self.cloud.log(dumps(line))
+
+    def count_metric(self, metric: str) -> None:
+        """Add 1 to a metric. CloudWatch makes it from a log line in this format."""
+        definition = {
+            "Namespace": "fanfold",
+            "Dimensions": [["FunctionName"]],
+            "Metrics": [{"Name": metric, "Unit": "Count"}],
+        }
+        now = int(self.cloud.now() * 1000)
+        line = {
+            "_aws": {"Timestamp": now, "CloudWatchMetrics": [definition]},
+            "FunctionName": self.context.function_name,
+            metric: 1,
+        }
         self.cloud.log(dumps(line))

@@ -5,7 +5,7 @@ from typing import Any
 
 from fanfold.contract import ids
 from fanfold.contract.codec import as_payload
-from fanfold.contract.errors import ReusedId
+from fanfold.contract.errors import ReusedId, raise_first
 from fanfold.contract.message import FAILED, Message
 from fanfold.execution.handler import Call
 from fanfold.execution.outcomes import Outcome
@@ -14,7 +14,7 @@ from fanfold.transport.services import Failures
 
 
 class Work:
-    """As it stands, this gives a payload to the handler and sends the result to `to`."""
+    """By default it gives a payload to the handler, and the result to `to`."""
 
     # Whether a result that cannot be handed on is kept, so that the handler need not run again.
     keeps_results = True
@@ -61,8 +61,7 @@ class Work:
         self.runtime.dead_letter(message, error, **details)
         if self.is_cancellable and not message.marker:
             marked = message.ended(FAILED, f"{wiring.component}.{wiring.function}: {error}")
-            for failure in self.hand_on([marked]).values():
-                raise failure
+            raise_first(self.hand_on([marked]))
         self.tell_run(message, error)
 
     def tell_run(self, message: Message, error: str = "") -> None:

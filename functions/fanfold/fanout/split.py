@@ -5,6 +5,7 @@ from typing import Any
 
 from fanfold.contract.codec import dumps, search, size
 from fanfold.contract.configs import SplitConfig
+from fanfold.contract.errors import raise_first
 from fanfold.contract.limits import MAX_ATTRIBUTE_BYTES
 from fanfold.contract.message import EMPTY, Marker, Message, Scope, encode
 from fanfold.contract.storage import DATA
@@ -38,7 +39,7 @@ class _Splitting(Loading):
     def skip(self, message: Message, marker: Marker) -> None:
         """Send a marker past the workers, as the only item of an empty scope."""
         item = message.item(Scope(self.scope_of(message), 0, 0))
-        self.runtime.send_on([item._replace(marker=marker)])
+        self.runtime.sender.send(self.runtime.wiring.to, [item._replace(marker=marker)])
 
     def split(self, message: Message) -> None:
         raise NotImplementedError
@@ -119,8 +120,7 @@ class Spraying(_Splitting):
         if rest and runtime.objects.get(note) is None:
             self._delegate(message, task._replace(chunks=[rest.start, rest.stop, rest.step]))
             runtime.objects.put(note, "")
-        for error in failures.values():
-            raise error
+        raise_first(failures)
 
     def _singles(self, message: Message, first: Scope, payloads: list[Any]) -> Iterator[Message]:
         for position, payload in enumerate(payloads, first.position):

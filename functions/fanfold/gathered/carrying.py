@@ -31,7 +31,7 @@ class Carrier:
                     self._source.put(note, dumps(place))
 
     def _carry_page(self, reference: Reference, place: list[int]) -> None:
-        """`place` holds the page's number, and a count of its entries that this keeps up."""
+        """`place` is [page, entries copied]. It is updated in place, so `carry` can save it."""
         key = page_key(reference.group, place[0])
         page = self._source.get(key)
         if page is None:

@@ -21,7 +21,7 @@ from fanfold.transport.services import Failures
 
 
 def start(runtime: Runtime) -> Callable[[Any], Any]:
-    invocations = Invocations(Runner(Starting(runtime)))
+    invocations = Invocations(Runner(LoopLoading(runtime)))
 
     def handle(event: Any) -> Any:
         match event:
@@ -33,7 +33,9 @@ def start(runtime: Runtime) -> Callable[[Any], Any]:
     return handle
 
 
-class Starting(Loading):
+class LoopLoading(Loading):
+    """Saves the list, or with `until` the first state, and starts the first execution."""
+
     def produce(self, message: Message, result: Callable[[], Any]) -> Message:
         progress = Progress(self.runtime, message)
         if progress.config.until is None:

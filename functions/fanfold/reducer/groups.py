@@ -1,7 +1,8 @@
 """What every strategy shares: a group's head row, its timer, and closing it once.
 
 A group goes from open to closing to emitted, and never back. Only once it is closing are its
-pages frozen, so a row is either in its frozen page or seen by the stream to have missed it.
+pages frozen, which saves each to the bucket for good. A result that arrives after that still
+counts if it reached the frozen page, and otherwise it is late.
 Every step can be repeated, and whoever finds a group closing finishes the job.
 """
 
@@ -53,7 +54,7 @@ class Groups(ABC):
 
     @abstractmethod
     def subject_of(self, row: Row) -> str:
-        """What a new row is about. The rows of one subject are noticed together."""
+        """The group, or the key, that a new row belongs to. Its rows are noticed together."""
 
     @abstractmethod
     def notice_subject(self, subject: str, rows: Sequence[Row]) -> None:
@@ -118,14 +119,16 @@ class Groups(ABC):
             if (caught_up := self.catch_up(head, task)) is None:
                 return
             head = caught_up
-        if head["state"] == OPEN and task.do == "extend":
-            head = self._extend(head)
-        elif head["state"] == OPEN and task.do == "watch":
-            self._watch_run(head)
-        elif head["state"] == OPEN and task.do == "time out":
-            head = self._time_out(head)
-        elif head["state"] == OPEN and task.do == "close":
-            head = self.close(head)
+        if head["state"] == OPEN:
+            match task.do:
+                case "extend":
+                    head = self._extend(head)
+                case "watch":
+                    self._watch_run(head)
+                case "time out":
+                    head = self._time_out(head)
+                case "close":
+                    head = self.close(head)
         self.settle(head)
 
     def is_cancelled(self, head: Row, *, afresh: bool = False) -> bool:
@@ -167,7 +170,7 @@ class Groups(ABC):
 
     def late(self, message: Message) -> None:
         if self.config.late == "dismiss":
-            self._count("LateMessages")
+            self.runtime.count_metric("LateMessages")
         elif not self.runtime.runs.is_cancelled(message.chain, afresh=True):
             self.unmatched(
                 message,
@@ -176,6 +179,7 @@ class Groups(ABC):
             )
 
     def _about(self, head: Row) -> Message:
+        """A message that stands for the whole group, in the scopes around it."""
         about = loads(head["about"])
         scopes = tuple(Scope(*scope) for scope in about.get("scopes", ())[:-1])
         return Message(about["chain"], group_of(head), scopes=scopes, hops=about["hops"])
@@ -246,7 +250,7 @@ class Groups(ABC):
             return self.close(head)
         error = f"DeadlineExceeded: the group is still open, with {self.progress(head)}"
         if choice == "dismiss":
-            self._count("ExpiredGroups")
+            self.runtime.count_metric("ExpiredGroups")
         else:
             group = group_of(head)
             letter = self._about(head)._replace(payload={"group": group}, scopes=())
@@ -281,18 +285,3 @@ class Groups(ABC):
         if after:
             name = digest(after)
             self.runtime.sender.post(self.queue, with_task(Message(name, name), Rescan(after)))
-
-    def _count(self, metric: str) -> None:
-        """CloudWatch makes a metric of a log line in this format."""
-        definition = {
-            "Namespace": "fanfold",
-            "Dimensions": [["FunctionName"]],
-            "Metrics": [{"Name": metric, "Unit": "Count"}],
-        }
-        now = int(self.runtime.cloud.now() * 1000)
-        line = {
-            "_aws": {"Timestamp": now, "CloudWatchMetrics": [definition]},
-            "FunctionName": self.runtime.context.function_name,
-            metric: 1,
-        }
-        self.runtime.cloud.log(dumps(line))

@@ -51,7 +51,7 @@ class IndexedGroups(Groups):
                 self._find_late(subject, rows)
         elif self.is_cancelled(head):
             head = self.close(head, abandoned=1)
-        # Replays can only raise the hint, so it says when to look, never what is there.
+        # The stream may repeat a row, so the hint can be too high. `catch_up` counts properly.
         elif head["hint"] >= head["total"]:
             head = self.catch_up(head, Tend(subject, "check")) or head
         self.settle(head)
@@ -115,7 +115,7 @@ class IndexedGroups(Groups):
         return head
 
     def _find_late(self, group: str, rows: Sequence[Row]) -> None:
-        """A row is late if its page was frozen without it, not because the group is closed."""
+        """A result of a closed group is late only if its page was frozen without it."""
         objects, kept_page, kept = self.runtime.objects, -1, set[int]()
         for row in sorted(rows, key=key_of):
             about = loads(row["about"])

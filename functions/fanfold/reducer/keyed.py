@@ -61,7 +61,7 @@ class KeyedGroups(Groups):
         return f"{head['total']:,}{goal} messages"
 
     def _drain(self, inbox: str, task: Task) -> bool:
-        """Place all that waits. If time runs out first, go on later with `task`: False."""
+        """Place every waiting message. If time runs out, queue `task` and return False."""
         most = 1 if self.config.strategy == "when" else self.sizes.row_entries
         refused: deque[_Current] = deque(maxlen=_MAX_CONFLICTS)
         while self.runtime.has_time_for_an_item():
@@ -76,7 +76,7 @@ class KeyedGroups(Groups):
                 refused.clear()
                 continue
             refused.append(current)
-            # While the group keeps changing, another consumer is placing its messages: no failure.
+            # If the group keeps changing, another invocation is at work, which is no failure.
             if refused.count(current) == _MAX_CONFLICTS:
                 raise Failed("Conflict: the table refused a group's transaction again and again")
             self.runtime.cloud.sleep(0.02 * 2 ** len(refused) * self.runtime.cloud.chance())

@@ -37,6 +37,5 @@ def carry_members(
     from fanfold.gathered.carrying import Carrier
 
     most = source.cloud.sizes.pages_at_a_time if can_resume else math.inf
-    Carrier(source, Bucket(source.cloud, target.bucket, target.region), message.id, most).carry(
-        text
-    )
+    destination = Bucket(source.cloud, target.bucket, target.region)
+    Carrier(source, destination, message.id, most).carry(text)

@@ -1,11 +1,12 @@
 """The one way to send a message to any target."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from fanfold.aws.bucket import Bucket
 from fanfold.aws.cloud import Cloud
 from fanfold.contract import ids
 from fanfold.contract.codec import dump_payload
+from fanfold.contract.errors import raise_first
 from fanfold.contract.message import FAILED, STATUS, Message
 from fanfold.contract.wiring import Target
 from fanfold.transport.bodies import body_for, carry_members
@@ -30,7 +31,7 @@ class Sender:
 
     def send(self, targets: Sequence[Target], messages: Sequence[Message]) -> None:
         """Send every message to every target, and raise the first failure."""
-        _raise_first(self.try_send(targets, messages, can_resume=False))
+        raise_first(self.try_send(targets, messages, can_resume=False))
 
     def try_send(
         self, targets: Sequence[Target], messages: Sequence[Message], *, can_resume: bool = True
@@ -68,7 +69,7 @@ class Sender:
 
     def post(self, target: Target, message: Message, delay: int = 0) -> None:
         """Send one message exactly as it is, to a part of the component that it is in."""
-        _raise_first(self.transport(target).send({0: message}, delay))
+        raise_first(self.transport(target).send({0: message}, delay))
 
     def body(self, target: Target, message: Message, limit: int = 0) -> str:
         return body_for(self.cloud, target, message, limit)
@@ -92,8 +93,3 @@ class Sender:
             except Exception as error:
                 failures[number] = error
         return failures
-
-
-def _raise_first(failures: Mapping[int, Exception]) -> None:
-    for error in failures.values():
-        raise error

@@ -20,7 +20,7 @@ Fields = dict[str, Any]
 _ENTRY_ATTEMPTS = 4
 
 
-class _Entry(NamedTuple):
+class _BatchEntry(NamedTuple):
     number: int
     fields: Fields
     size: int
@@ -52,7 +52,7 @@ class Transport(ABC):
 
     def send(self, messages: Mapping[int, Message], delay: int = 0) -> Failures:
         failures: Failures = {}
-        batch: list[_Entry] = []
+        batch: list[_BatchEntry] = []
         for entry in self._entries(messages, delay, failures):
             if not self._fits(batch, entry):
                 failures |= self._send_batch(batch)
@@ -62,7 +62,7 @@ class Transport(ABC):
 
     def _entries(
         self, messages: Mapping[int, Message], delay: int, failures: Failures
-    ) -> Iterator[_Entry]:
+    ) -> Iterator[_BatchEntry]:
         for number, message in messages.items():
             try:
                 fields, weight = self.fields(message)
@@ -76,9 +76,11 @@ class Transport(ABC):
             except Exception as error:
                 failures[number] = error
             else:
-                yield _Entry(number, fields | ({"DelaySeconds": delay} if delay else {}), weight)
+                yield _BatchEntry(
+                    number, fields | ({"DelaySeconds": delay} if delay else {}), weight
+                )
 
-    def _fits(self, batch: Sequence[_Entry], entry: _Entry) -> bool:
+    def _fits(self, batch: Sequence[_BatchEntry], entry: _BatchEntry) -> bool:
         # An entry that is sent again would fall behind a later one of its FIFO group.
         group = entry.fields.get("MessageGroupId")
         return (
@@ -87,7 +89,7 @@ class Transport(ABC):
             and not (group and any(each.fields["MessageGroupId"] == group for each in batch))
         )
 
-    def _send_batch(self, batch: Sequence[_Entry]) -> Failures:
+    def _send_batch(self, batch: Sequence[_BatchEntry]) -> Failures:
         reasons: dict[int, str] = {}
         for attempt in range(_ENTRY_ATTEMPTS):
             if not batch:

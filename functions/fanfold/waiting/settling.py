@@ -75,7 +75,7 @@ class Settling(Work):
         return failures | super().hand_on(markers)
 
     def _return_to_start(self, failed: Sequence[Message]) -> Failures:
-        """There each goes to `on_error`, or to the DLQ from which a redrive starts a new job."""
+        """`start` calls `on_error`, and has the DLQ from which a redrive starts a new job."""
         queue = self.runtime.sender.transport(self.runtime.peers["start"])
         return queue.send(dict(enumerate(failed)))
 
