@@ -22,7 +22,8 @@ from pulumi_fanfold.resources.children import Children
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.dashboard import add_to_dashboard
 from pulumi_fanfold.resources.discovery import publish_manifest
-from pulumi_fanfold.resources.function import FunctionSpec, create_function, time_for_calls
+from pulumi_fanfold.resources.function import create_function
+from pulumi_fanfold.resources.function_spec import FunctionSpec, time_for_calls
 from pulumi_fanfold.triggers.base import Triggers, as_triggers
 from pulumi_fanfold.triggers.intake import Entrance, Intake
 from pulumi_fanfold.wiring import grants

@@ -12,7 +12,7 @@ from pulumi_fanfold.config.handler import HandlerLike, as_handler
 from pulumi_fanfold.config.settings import SettingKeywords
 from pulumi_fanfold.resources.async_functions import AsyncFunctions
 from pulumi_fanfold.resources.context import Context
-from pulumi_fanfold.resources.function import FunctionSpec
+from pulumi_fanfold.resources.function_spec import FunctionSpec
 from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer
 from pulumi_fanfold.triggers.base import Triggers
 from pulumi_fanfold.triggers.intake import Entrance

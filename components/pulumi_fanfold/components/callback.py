@@ -13,7 +13,7 @@ from pulumi_fanfold.config.settings import SettingKeywords
 from pulumi_fanfold.resources.async_functions import AsyncFunctions
 from pulumi_fanfold.resources.bucket import KEEP_SECONDS
 from pulumi_fanfold.resources.context import Context
-from pulumi_fanfold.resources.function import FunctionSpec
+from pulumi_fanfold.resources.function_spec import FunctionSpec
 from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer
 from pulumi_fanfold.resources.table import create_table
 from pulumi_fanfold.resources.timers import create_timers, timer_queue

@@ -17,15 +17,13 @@ from pulumi_fanfold.config.handler import Handler, HandlerLike, as_handler
 from pulumi_fanfold.config.settings import SettingKeywords
 from pulumi_fanfold.resources.async_functions import AsyncFunctions
 from pulumi_fanfold.resources.context import Context
-from pulumi_fanfold.resources.function import PUBLISH_SECONDS, FunctionSpec
+from pulumi_fanfold.resources.function_spec import PUBLISH_SECONDS, FunctionSpec
 from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer, concurrency_of
 from pulumi_fanfold.resources.queue_policy import admit
 from pulumi_fanfold.triggers.base import Triggers
 from pulumi_fanfold.triggers.intake import Entrance
 from pulumi_fanfold.triggers.topic import mark_as_fanout
-from pulumi_fanfold.wiring.downstream import (
-    before_fanout,
-)
+from pulumi_fanfold.wiring.downstream import before_fanout
 from pulumi_fanfold.wiring.grants import allow
 from pulumi_fanfold.wiring.outputs import json_text, when_known
 from pulumi_fanfold.wiring.patterns import check_jmespath

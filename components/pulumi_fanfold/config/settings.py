@@ -8,25 +8,10 @@ docs/settings.md.
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import (
-    TYPE_CHECKING,
-    Annotated,
-    Any,
-    Generic,
-    Literal,
-    TypedDict,
-    TypeVar,
-    cast,
-)
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypedDict, TypeVar, cast
 
 from pulumi import Input, Output
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    InstanceOf,
-    create_model,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, create_model
 
 from fanfold.contract.durations import UNITS, Duration, to_seconds
 from fanfold.contract.limits import DAY, LAMBDA_MAX_TIMEOUT, SQS_MAX_DELAY, SQS_RETENTION

@@ -9,6 +9,7 @@ from pulumi_fanfold.config.settings import SettingsInConfig
 from pulumi_fanfold.config.validation import Model, Whole
 
 _MAP_SETTINGS = ("tags", "vpc")
+_TopicArn = Annotated[str, Field(pattern=r"^arn:[a-z-]+:sns:[a-z0-9-]+:\d{12}:[\w-]+$")]
 
 
 class Subscription(Model):
@@ -19,9 +20,7 @@ class Subscription(Model):
 class Alarms(Model):
     emails: list[Annotated[str, Field(pattern=r"^[^@\s]+@[^@\s]+$")]] = []
     subscriptions: list[Subscription] = []
-    topic: Annotated[str, Field(pattern=r"^arn:[a-z-]+:sns:[a-z0-9-]+:\d{12}:[\w-]+$")] | None = (
-        None
-    )
+    topic: _TopicArn | None = None
 
     @model_validator(mode="after")
     def _one_topic(self) -> Self:

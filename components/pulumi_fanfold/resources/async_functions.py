@@ -14,17 +14,10 @@ from pulumi_fanfold.resources.alarms import alarm
 from pulumi_fanfold.resources.bucket import put_object
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.dead_letters import dead_letter_queue, redrive_to
-from pulumi_fanfold.resources.function import (
-    FunctionSpec,
-    configure,
-    create_function,
-    policy_of,
-    time_for_calls,
-)
+from pulumi_fanfold.resources.function import configure, create_function
+from pulumi_fanfold.resources.function_spec import FunctionSpec, policy_of, time_for_calls
 from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer
-from pulumi_fanfold.wiring.downstream import (
-    Downstream,
-)
+from pulumi_fanfold.wiring.downstream import Downstream
 from pulumi_fanfold.wiring.grants import Grant, allow
 from pulumi_fanfold.wiring.outputs import concat, json_text, when_known
 from pulumi_fanfold.wiring.targets import Target
@@ -50,7 +43,7 @@ class AsyncFunctions:
         self._relay_peers: dict[str, Target] = {}
 
     def dead_letter_queue(self, key: str) -> "aws.sqs.Queue":
-        """The first one also takes what the relay itself cannot deal with."""
+        """A function's DLQ. The first that is declared also serves the relay."""
         context = self.context
         dlq = context.dead_letter_queues.get(key) or dead_letter_queue(context, key)
         if self._relay is None:

@@ -5,10 +5,7 @@ from typing import Any
 
 import pulumi_aws as aws
 
-from fanfold.contract.limits import (
-    DAY,
-    SQS_RETENTION,
-)
+from fanfold.contract.limits import DAY, SQS_RETENTION
 from fanfold.contract.storage import DATA
 from pulumi_fanfold.resources.context import Context
 

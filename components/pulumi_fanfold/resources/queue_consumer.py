@@ -14,7 +14,8 @@ from pulumi_fanfold.config.settings import Settings, calls_per_second
 from pulumi_fanfold.resources.alarms import alarm
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.dead_letters import dead_letter_queue, redrive_to
-from pulumi_fanfold.resources.function import FunctionSpec, create_function, time_for_calls
+from pulumi_fanfold.resources.function import create_function
+from pulumi_fanfold.resources.function_spec import FunctionSpec, time_for_calls
 from pulumi_fanfold.resources.queue_policy import Publisher, admit
 from pulumi_fanfold.wiring.grants import CONSUMING, allow
 from pulumi_fanfold.wiring.outputs import json_text, when_known
@@ -45,12 +46,12 @@ class QueueConsumer:
         is_read: bool = True,
         **tags: str,
     ) -> None:
-        """What is left in a queue that `is_read` no longer counts as dead letters."""
+        """If `is_read` is False, nothing polls the queue, so any message in it raises the alarm."""
         _check(f"{context.name}.{key}", settings, fifo is True)
         self.context, self.key, self.settings = context, key, settings
         self._is_read = is_read
         needed = timeout or time_for_calls(context, settings, settings["batch_size"])
-        # The longer a function can wait for its turns at a rate, the less it has to put back.
+        # A rated function gets the longest timeout, so that it returns fewer messages unhandled.
         self.timeout = (
             limits.LAMBDA_MAX_TIMEOUT
             if settings["rate"]

@@ -10,7 +10,8 @@ from fanfold.contract.configs import HttpConfig
 from fanfold.contract.names import RESERVED
 from pulumi_fanfold.config.handler import HandlerLike, as_handler
 from pulumi_fanfold.resources.context import Context
-from pulumi_fanfold.resources.function import FunctionSpec, create_function, time_for_calls
+from pulumi_fanfold.resources.function import create_function
+from pulumi_fanfold.resources.function_spec import FunctionSpec, time_for_calls
 from pulumi_fanfold.triggers.base import Trigger
 from pulumi_fanfold.triggers.intake import Intake
 from pulumi_fanfold.wiring.downstream import Downstream, with_arns

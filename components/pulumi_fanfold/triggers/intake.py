@@ -12,7 +12,7 @@ from fanfold.contract.configs import WorkerConfig
 from fanfold.contract.names import RESERVED
 from fanfold.contract.storage import PAYLOADS
 from pulumi_fanfold.resources.context import Context
-from pulumi_fanfold.resources.function import FunctionSpec
+from pulumi_fanfold.resources.function_spec import FunctionSpec
 from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer
 from pulumi_fanfold.resources.queue_policy import Publisher
 from pulumi_fanfold.wiring import grants

@@ -49,8 +49,8 @@ class Topic(Trigger):
         # and can edit that subscription's filter.
         super().__init__(identity(topic), topic, name)
         if name and not isinstance(topic, Output):
-            # Nor is the name, where the topic will do. SNS would take the subscription under a
-            # new name for the old one, and Pulumi would then delete it as the old one.
+            # The name is no part of it either. After a rename, SNS would answer the new
+            # subscription with the existing one, which Pulumi would then delete.
             self.key, self.former_key = self._key_for(topic), self.key
         self.subscription: dict[str, Any] = {}
         if filter is not None:

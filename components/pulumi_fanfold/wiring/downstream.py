@@ -25,11 +25,12 @@ class RunsTable(TypedDict):
     name: str
     stack: str
     keep: int
-    paths: NotRequired[int]  # that lead to it, where there are several
+    paths: NotRequired[int]  # how many paths lead to it, if more than one
     # `with_arns` adds these two: the ARNs of the table, and of the objects that hold the results.
     table: NotRequired[str]
     results: NotRequired[str]
-    # Gives them as Outputs. Held openly, they would keep a first preview from checking anything.
+    # Returns those ARNs. As plain Outputs they would make the whole `Downstream` unknown in a
+    # first preview, and none of the checks below would run.
     arns: NotRequired[Callable[[], Mapping[str, Input[str]]]]
 
 

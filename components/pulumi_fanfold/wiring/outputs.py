@@ -79,7 +79,7 @@ async def _estimate_unknown(output: Output[Any], found: dict[int, Any]) -> Any:
 
 
 def after_checks(value: Input[_T], *checks: Any) -> Input[_T]:
-    """The value, once these have passed: what it is given to is not made before a refusal."""
+    """The value, once the checks have passed. If one fails, no resource that uses it is made."""
     return when_known(lambda known, _: known, value, checks)
 
 

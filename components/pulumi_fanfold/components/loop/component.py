@@ -29,12 +29,8 @@ from pulumi_fanfold.resources.alarms import alarm
 from pulumi_fanfold.resources.async_functions import AsyncFunctions
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.dead_letters import dead_letter_queue, redrive_to
-from pulumi_fanfold.resources.function import (
-    PUBLISH_SECONDS,
-    FunctionSpec,
-    create_function,
-    time_for_calls,
-)
+from pulumi_fanfold.resources.function import create_function
+from pulumi_fanfold.resources.function_spec import PUBLISH_SECONDS, FunctionSpec, time_for_calls
 from pulumi_fanfold.resources.role import create_role
 from pulumi_fanfold.resources.table import create_table
 from pulumi_fanfold.triggers.base import Triggers
@@ -45,9 +41,9 @@ from pulumi_fanfold.wiring.outputs import when_known
 from pulumi_fanfold.wiring.targets import To
 
 _UNTIL_STEPS = 1000
-_LONGEST_WAIT = 7 * DAY
+_LONGEST_PAUSE = 7 * DAY
 _LONGEST_EXECUTION = 300 * DAY
-# A run reads its list and its first results until it ends, however slowly it goes.
+# A loop reads its list and its first results until it ends, however slowly it goes.
 _KEEP_SECONDS = 400 * DAY
 
 
@@ -88,7 +84,7 @@ class LoopingStateMachine(Component):
         _check(name, until, items_per_step, max_steps)
         self._until, self._items_per_step = until, items_per_step
         self._max_steps = max_steps or (_UNTIL_STEPS if until else None)
-        self._wait = seconds_between(f"{name}: wait", wait, 0, _LONGEST_WAIT)
+        self._wait = seconds_between(f"{name}: wait", wait, 0, _LONGEST_PAUSE)
         self._worker, self._load = as_handler(worker), as_handler(load)
         if until and self._load and self._load.list_reader:
             raise ValueError(

@@ -12,11 +12,7 @@ from fanfold.contract import manifest
 from fanfold.contract.configs import JoinConfig
 from fanfold.contract.durations import Duration, seconds_between
 from fanfold.contract.limits import DAY, LAMBDA_MAX_TIMEOUT, SQS_RETENTION
-from fanfold.contract.storage import (
-    OPEN_INDEX,
-    PAGE_ROWS,
-    WAITING_ROWS,
-)
+from fanfold.contract.storage import OPEN_INDEX, PAGE_ROWS, WAITING_ROWS
 from fanfold.contract.suggest import suggest
 from pulumi_fanfold.bundling import check_condition
 from pulumi_fanfold.components.base import Component
@@ -27,18 +23,14 @@ from pulumi_fanfold.resources.async_functions import AsyncFunctions
 from pulumi_fanfold.resources.bucket import KEEP_SECONDS
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.dead_letters import dead_letter_queue, redrive_to
-from pulumi_fanfold.resources.function import FunctionSpec, create_function, time_for_calls
+from pulumi_fanfold.resources.function import create_function
+from pulumi_fanfold.resources.function_spec import FunctionSpec, time_for_calls
 from pulumi_fanfold.resources.table import create_table
 from pulumi_fanfold.resources.timers import create_timers, timer_queue
 from pulumi_fanfold.triggers.base import Triggers
 from pulumi_fanfold.triggers.intake import Entrance
 from pulumi_fanfold.triggers.topic import fanout_access
-from pulumi_fanfold.wiring.downstream import (
-    Downstream,
-    Join,
-    before_all,
-    nothing_waits,
-)
+from pulumi_fanfold.wiring.downstream import Downstream, Join, before_all, nothing_waits
 from pulumi_fanfold.wiring.grants import allow
 from pulumi_fanfold.wiring.outputs import when_known
 from pulumi_fanfold.wiring.patterns import check_jmespath

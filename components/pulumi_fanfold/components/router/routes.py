@@ -14,15 +14,12 @@ from fanfold.contract.names import RESERVED
 from pulumi_fanfold.resources.async_functions import AsyncFunctions
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.dead_letters import dead_letter_queue
-from pulumi_fanfold.resources.function import FunctionSpec
+from pulumi_fanfold.resources.function_spec import FunctionSpec
 from pulumi_fanfold.resources.queue_policy import admit
 from pulumi_fanfold.resources.role import create_role
 from pulumi_fanfold.resources.rule import DELIVERY_RETRIES, create_rule
 from pulumi_fanfold.wiring import grants
-from pulumi_fanfold.wiring.downstream import (
-    NOTHING,
-    nothing_waits,
-)
+from pulumi_fanfold.wiring.downstream import NOTHING, nothing_waits
 from pulumi_fanfold.wiring.outputs import after_checks, when_known
 from pulumi_fanfold.wiring.patterns import Pattern, event_pattern
 from pulumi_fanfold.wiring.targets import Target, To, as_targets

@@ -1,0 +1,74 @@
+"""What a component asks of a function, and the time and the failure policy that follow from it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fanfold.contract.configs import as_options
+from fanfold.contract.limits import HANDOVER_SECONDS
+from fanfold.contract.wiring import Policy
+from pulumi_fanfold.config.handler import Handler
+from pulumi_fanfold.config.settings import Settings
+from pulumi_fanfold.resources.context import Context
+from pulumi_fanfold.wiring.grants import Grant
+from pulumi_fanfold.wiring.targets import Target
+
+# The seconds that a `load` gets on top of its own timeout, for saving and publishing the list.
+PUBLISH_SECONDS = 300
+# Whoever calls these waits for the answer, and deals with a failure.
+_ANSWERING_ENTRIES = ("condition", "on_error", "http")
+
+
+@dataclass(frozen=True)
+class FunctionSpec:
+    """What a function is for."""
+
+    key: str  # its name within the component, such as "load" or a step's name
+    entry: str  # which module of the runtime serves it; see `fanfold.entries`
+    settings: Settings
+    handler: Handler | None = None
+    to: Sequence[Target] = ()
+    peers: Mapping[str, Target] = field(default_factory=dict)
+    config: tuple[Any, ...] | None = None  # the entry's type in `fanfold.contract.configs`
+    grants: Sequence[Grant] = ()
+    # Lambda stops a chain that visits one function 16 times, unless told that it is meant.
+    recursive: bool = False
+    item_timeout: int | None = None  # in place of the `timeout` setting; 0 for no limit
+    # Keys of functions, already declared, that an update must finish before it changes this one.
+    routes_to: Sequence[str] = ()
+    # Fields of `manifest.Function` that only the component knows, such as `invoked_with`.
+    described_as: Mapping[str, Any] = field(default_factory=dict)
+    backoff: float = 2  # the default, if no setting gives one
+    max_receives: int = 0  # of its own queue
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {} if self.config is None else as_options(self.config)
+
+
+def time_for_calls(context: Context, settings: Settings, calls: int = 1) -> int:
+    """A function's timeout: for the handler's calls, for its import, and for handing on."""
+    longest = max(settings["timeout"] * calls, on_error_seconds(context))
+    return longest + 2 * HANDOVER_SECONDS
+
+
+def on_error_seconds(context: Context) -> int:
+    return context.on_error["timeout"] + 2 * HANDOVER_SECONDS if context.on_error else 0
+
+
+def calls_on_error(context: Context, spec: FunctionSpec) -> bool:
+    # A loop's control function stands in for a worker whose whole function crashed.
+    runs_users_code = bool(spec.handler) or spec.entry == "loop_control"
+    return bool(context.on_error) and runs_users_code and spec.entry not in _ANSWERING_ENTRIES
+
+
+def policy_of(context: Context, spec: FunctionSpec) -> Policy:
+    settings, advanced = spec.settings, context.program.config.advanced
+    built_in = advanced.backoff if "backoff" in advanced.model_fields_set else spec.backoff
+    on_error = context.on_error if calls_on_error(context, spec) else None
+    return Policy(
+        settings["retries"],
+        built_in if settings["backoff"] is None else settings["backoff"],
+        tuple(settings["never_retry"]),
+        on_error["retries"] if on_error else None,
+    )
