@@ -38,7 +38,7 @@ def send(ref: str, payload: Any, id: str | None = None) -> str:
         message = _from_handler(current.handling, target, as_payload(payload), id)
     else:
         chosen = sender.cloud.token() if id is None else id
-        message = from_sender(payload, chosen, is_chosen=id is not None)
+        message = from_sender(target, payload, chosen, is_chosen=id is not None)
     sender.start(target, message)
     return message.chain
 

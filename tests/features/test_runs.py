@@ -103,6 +103,12 @@ def test_a_handlers_send_starts_new_runs_and_its_retry_the_same_ones(stack):
     assert stack.dead_letters() == []
 
 
+def test_a_sent_cloudevent_starts_a_run_of_its_own_whatever_chain_it_names(stack):
+    events = [{"specversion": "1.0", "chainid": "shared", "id": name} for name in "ab"]
+    chains = [stack.send("echo", event) for event in events]
+    assert [result(stack, chain) for chain in chains] == events
+
+
 def test_a_run_is_forgotten_after_keep_and_its_timers_do_not_bring_it_back(stack):
     chain = stack.send("ask", [item("x")])
     stack.resume("job", tokens(stack)["x"], "ok")

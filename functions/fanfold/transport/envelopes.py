@@ -9,6 +9,7 @@ from fanfold.contract.configs import StepConfig
 from fanfold.contract.limits import EVENT_RESOURCE_CHARACTERS, MAX_ID_CHARACTERS
 from fanfold.contract.message import GivenId, Message, Scope, check_id, decode, is_ours
 from fanfold.contract.tasks import Broadcast, Pack, task_of, with_task
+from fanfold.contract.wiring import Target
 
 # A router's own events name their chain and id in `resources`, where no pattern minds them.
 ORIGIN = "fanfold:"
@@ -27,12 +28,14 @@ def outside(payload: Any, delivery_id: str, **fields: Any) -> Message:
     return Message(content_id, content_id, payload, **fields)
 
 
-def from_sender(payload: Any, message_id: str, *, is_chosen: bool) -> Message:
+def from_sender(target: Target, payload: Any, message_id: str, *, is_chosen: bool) -> Message:
     """A message from code outside any handler. `is_chosen` says that the code gave the id."""
     message = outside(as_payload(payload), check_id("id", message_id))
-    if not is_chosen:
-        return message
-    return message._replace(id=message_id, given_id=GivenId(message_id, digest(message.payload)))
+    if is_chosen:
+        given_id = GivenId(message_id, digest(message.payload))
+        message = message._replace(id=message_id, given_id=given_id)
+    # Each message is a run of its own, even if it is a CloudEvent that names a chain.
+    return message._replace(chain=message.id) if target.runs else message
 
 
 def from_invocation(event: Any, request_id: str, config: StepConfig) -> Message:

@@ -50,7 +50,9 @@ class Operations(LiveStack):
         """The same as `send`, but it returns the whole message."""
         manifest = self.manifest(name)
         target = manifest.entry
-        message = from_sender(payload, self.cloud.token() if id is None else id, is_chosen=bool(id))
+        message = from_sender(
+            target, payload, self.cloud.token() if id is None else id, is_chosen=bool(id)
+        )
         message = message._replace(
             chain=check_id("chain", message.chain if chain is None else chain),
             id=check_id("id", message.id if id is None else id),
