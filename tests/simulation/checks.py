@@ -19,14 +19,6 @@ def name_of(letter):
     return payload.get("name") or payload.get("id") or payload.get("key")
 
 
-def chain_of(letter):
-    """A relay that gives up writes Lambda's failure record as it is, with the message inside."""
-    match letter.payload:
-        case {"requestPayload": {"_fanfold": {"chain": chain}}}:
-            return chain
-    return letter.chain
-
-
 def is_unmatched(letter):
     return letter.function == "unmatched"
 

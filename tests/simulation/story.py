@@ -8,7 +8,6 @@ from typing import NamedTuple
 import pulumi_aws as aws
 
 from simulation.aws import SINK
-from simulation.checks import chain_of
 from simulation.script import require
 
 START = "start"
@@ -63,7 +62,7 @@ class Story:
 
     def at_rest(self, letters):
         done = {result["name"].split("/")[0] for result in self.aws.results()}
-        held = set(map(chain_of, letters))
+        held = {letter.chain for letter in letters}
         for name in self.sent:
             require(name in done | held | self.script.dropped, f"{name} is lost")
 

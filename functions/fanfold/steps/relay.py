@@ -5,6 +5,7 @@ relay decides what the function could not.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,7 @@ from fanfold.transport.services import Failures
 
 # How long an event waits to be offered again to a function whose concurrency is 0.
 _PAUSED_SECONDS = 5
+_ANY_CALLER = StepConfig(subscribed=True, transform={})
 
 
 def start(runtime: Runtime) -> Callable[[Any], Any]:
@@ -42,12 +44,14 @@ def describe_record(record: Mapping[str, Any]) -> str:
 class Relay(Work):
     is_cancellable = False
 
-    def admit(self, message: Message) -> Message:
-        """A failure record has no chain of its own, but the message inside it has."""
+    def give_up(self, message: Message, error: str, **details: Any) -> None:
+        """A failure record has no chain of its own, so its dead letter takes its message's."""
         match message.payload:
-            case {"requestPayload": {"_fanfold": {"chain": str(chain)}}} if not message.task:
-                return message._replace(chain=chain)
-        return message
+            case {"requestContext": {"requestId": request_id}, "requestPayload": event}:
+                with suppress(Malformed):
+                    chain = from_invocation(event, request_id, _ANY_CALLER).chain
+                    message = message if message.task else message._replace(chain=chain)
+        super().give_up(message, error, **details)
 
     def hand_on(self, finished: Sequence[Message]) -> Failures:
         # It is read each time, because a deploy can add a step without restarting the relay.

@@ -6,7 +6,7 @@ import fanfold
 import pulumi_fanfold as ff
 from fanfold.execution.runner import Runner
 from fanfold_tools.memory.sandbox import EXITED
-from simulation.checks import chain_of, is_failure, is_stuck, name_of
+from simulation.checks import is_failure, is_stuck, name_of
 from simulation.script import Hang, ScriptedError, playing, require
 from simulation.story import START, Sabotage, Scenario, Story, handler, sink
 
@@ -39,7 +39,7 @@ class Rows(Story):
         stored = {each["name"] for some in results for each in some}
         for each in (each for some in results for each in some):
             require(each["stored"] == each["name"], f"{each['name']} got another row's result")
-        if "c0" not in map(chain_of, letters) and not is_stuck("join", letters):
+        if "c0" not in {letter.chain for letter in letters} and not is_stuck("join", letters):
             lost = set(self.names) - stored - self.script.dropped
             require(not lost, f"{lost} are lost")
         if not self.aws.faults.harm.total():

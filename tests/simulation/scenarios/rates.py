@@ -6,7 +6,6 @@ from unittest.mock import patch
 import fanfold
 import pulumi_fanfold as ff
 from fanfold.execution.pace import Pace
-from simulation.checks import chain_of
 from simulation.script import playing, require
 from simulation.story import START, Sabotage, Scenario, Story, handler, sink
 
@@ -29,7 +28,7 @@ class Rated(Story):
             for count, end in enumerate(calls[first:], 1):
                 is_kept = count <= self.rate * (end - start) + allowance + 1e-3
                 require(is_kept, f"{count} calls in {end - start:.3f} s break the rate")
-        for chain in self.names.keys() - set(map(chain_of, letters)):
+        for chain in self.names.keys() - {letter.chain for letter in letters}:
             lost = set(self.names[chain]) - self.done
             require(not lost, f"{lost} are lost")
 

@@ -8,7 +8,7 @@ import fanfold
 import pulumi_fanfold as ff
 from fanfold.execution import outcomes, runner
 from fanfold_tools.memory.sandbox import EXITED
-from simulation.checks import chain_of, name_of
+from simulation.checks import name_of
 from simulation.script import ONLY_FAILURES, playing, require
 from simulation.story import START, Sabotage, Scenario, Story, handler, sink
 
@@ -57,7 +57,7 @@ class Recovery(Story):
         self.started[name].setdefault(current.attempt, now)
         if self.in_order:
             ended = {*self.settled(), *self.script.dropped}
-            ended |= set(map(chain_of, self.letters + self.aws.dead_letters()))
+            ended |= {letter.chain for letter in self.letters + self.aws.dead_letters()}
             earlier = set(self.names[: self.names.index(name)])
             require(earlier <= ended, f"{name} overtook {earlier - ended}")
         if current.attempt == 1 or not self.is_unharmed:
@@ -79,7 +79,7 @@ class Recovery(Story):
         self.reported.add(name)
 
     def at_rest(self, letters):
-        settled, held = self.settled(), set(map(chain_of, letters))
+        settled, held = self.settled(), {letter.chain for letter in letters}
         for name in self.names:
             is_kept = name in settled or name in self.script.dropped or held & {name, "c0"}
             require(is_kept, f"{name} is lost")

@@ -12,7 +12,7 @@ from fanfold.reducer.groups import OPEN, Groups
 from fanfold.reducer.run_status import RunStatus
 from fanfold.transport.run_table import Status
 from simulation import checks
-from simulation.checks import chain_of, is_failure, is_unmatched
+from simulation.checks import is_failure, is_unmatched
 from simulation.handlers import GATHER, LOAD, WORK, join, work
 from simulation.script import playing, require
 from simulation.story import START, Sabotage, Scenario, Story, handler
@@ -77,7 +77,7 @@ class Runs(Story):
             except LookupError:
                 require(unreported, f"{chain} has no run")
                 continue
-            own = [each for each in letters if chain_of(each) == chain and not is_unmatched(each)]
+            own = [each for each in letters if each.chain == chain and not is_unmatched(each)]
             require(self.ended.get(chain, run) == run, f"{chain} changed after its end")
             require((run.state == "cancelled") == (chain in self.cancelled), f"{chain} is {run}")
             require(bool(run.error) == (run.state == "failed"), f"{chain} is {run}")
