@@ -15,7 +15,7 @@ from fanfold.contract.errors import Failed, Refused
 from fanfold.contract.limits import MAX_ITEMS, MAX_STORED
 from fanfold.contract.message import DROPPED, Message
 from fanfold.contract.storage import WAITING_ROWS
-from fanfold.contract.tasks import Drain, Task, with_task
+from fanfold.contract.tasks import Drain, Task, Tend, with_task
 from fanfold.contract.wiring import Policy
 from fanfold.execution.asking import ask
 from fanfold.execution.outcomes import Failure, GiveUp, Later, decide
@@ -49,8 +49,13 @@ class KeyedGroups(Groups):
     def perform(self, task: Task) -> None:
         if isinstance(task, Drain):
             self._drain(task.inbox, task)
-        else:
-            super().perform(task)
+            return
+        if isinstance(task, Tend) and (head := self._head(task.group))["state"] != OPEN:
+            # An earlier attempt at this task may have opened the key's next group, and ended
+            # before it could set that group's timer.
+            inbox = loads(head["about"])["inbox"]
+            self._drain(inbox, Drain(inbox))
+        super().perform(task)
 
     def catch_up(self, head: Row, task: Task) -> Row | None:
         drained = self._drain(loads(head["about"])["inbox"], task)

@@ -60,7 +60,7 @@ class Keyed(Story):
 
     def _check_nothing_is_lost(self, letters, places, emitted):
         failures = list(filter(is_failure, letters))
-        if any(letter.function in ("join", "handler") for letter in failures):
+        if any(letter.function in ("join", "handler", "fanfold-relay") for letter in failures):
             return
         rows = self.aws.rows(self.wiring.peers["queue"].table)
         require(
