@@ -4,7 +4,7 @@ from typing import Unpack
 
 import pulumi
 
-from fanfold.contract.configs import TimersConfig
+from fanfold.contract.configs import StartConfig, TimersConfig
 from fanfold.contract.durations import Duration, seconds_between
 from fanfold.contract.limits import LONGEST_WAIT
 from pulumi_fanfold.components.base import Component
@@ -76,7 +76,6 @@ class Callback(Component):
         group, role, timer_grants = create_timers(context, settling)
         tokens = allow(["dynamodb:GetItem", "dynamodb:UpdateItem"], table.arn)
         answers = settling.target.having(tokens=table.name)
-        config = TimersConfig(self._deadline, group, role)
 
         settling.consume(
             FunctionSpec(
@@ -85,7 +84,7 @@ class Callback(Component):
                 settling.settings,
                 to=context.to,
                 peers={"queue": answers, "start": starting.target},
-                config=config,
+                config=TimersConfig(self._deadline, group, role),
                 grants=[tokens, *timer_grants],
                 recursive=True,
                 item_timeout=0,
@@ -100,7 +99,7 @@ class Callback(Component):
                 self._start,
                 to=context.to,
                 peers={"answers": answers},
-                config=config,
+                config=StartConfig(self._deadline),
                 grants=[tokens],
             )
         )

@@ -63,11 +63,17 @@ class JoinConfig(NamedTuple, Generic[Text, Table]):
 
 
 class TimersConfig(NamedTuple, Generic[Text]):
-    """A `Delay`, or the `start` of a `Callback`."""
+    """A `Delay`, or the `settle` function of a `Callback`."""
 
     seconds: int  # the duration, or the deadline
     schedule_group: Text
     schedule_role: Text
+
+
+class StartConfig(NamedTuple):
+    """The `start` function of a `Callback`."""
+
+    deadline: int
 
 
 class HttpConfig(NamedTuple):

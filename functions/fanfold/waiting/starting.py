@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fanfold.contract.codec import as_payload
-from fanfold.contract.configs import TimersConfig
+from fanfold.contract.configs import StartConfig
 from fanfold.contract.errors import Failed, Refused
 from fanfold.contract.limits import SQS_MAX_DELAY
 from fanfold.contract.message import DROPPED, Message
@@ -36,7 +36,7 @@ class Starting(Work):
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
-        self._seconds, *_ = runtime.config(TimersConfig)
+        self._seconds = runtime.config(StartConfig).deadline
         self._tokens = Tokens(runtime.cloud, runtime.peers["answers"])
 
     def admit(self, message: Message) -> Message:
