@@ -1,6 +1,7 @@
 """A loop's `load` function. It starts each execution, and dead-letters a loop that has failed."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from fanfold.contract.codec import as_payload, dumps, json_or_text
@@ -68,6 +69,9 @@ def _follow_cursor(runtime: Runtime, message: Message) -> None:
     progress, cursor, started = Progress(runtime, message), task_of(message), runtime.cloud.now()
     assert isinstance(cursor, Cursor)
     outcome = "ok"
+    if message.round:  # this very call was a dead letter, which its run has been told of
+        to_finish = partial(runtime.sender.try_send, [runtime.peers["finish"]])
+        runtime.runs.report(message, f"{runtime.wiring.component}.load", "", to_finish)
     if message.marker:  # an operator has dropped the loop's dead letter
         progress.finish(progress.message._replace(marker=message.marker))
     elif runtime.runs.is_cancelled(message.chain, afresh=True):
