@@ -52,7 +52,8 @@ class Runs(Story):
         if self.cancels and self.random.random() < 0.1:  # while a handler runs, and may yet fail
             self.world.later(0, partial(self._cancel, chain))
         since = self.world.now - self.cancelled.get(chain, self.world.now)
-        is_slowed = self.aws.faults.injected["slow call"]
+        # Either fault can hold up a call between the look at the run and the handler.
+        is_slowed = any(self.aws.faults.injected[each] for each in ("slow call", "out of time"))
         require(since <= _CANCELLING_SECONDS or is_slowed, f"{event['name']} ran when cancelled")
 
     def at_rest(self, letters):
