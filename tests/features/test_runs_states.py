@@ -240,6 +240,19 @@ def test_each_chunk_that_could_not_be_published_must_be_redriven(stack, monkeypa
     assert ends_as(stack, chain) == "done"
 
 
+def test_a_loop_that_could_not_be_resumed_is_mended_by_the_next_redrive(stack, mend, monkeypatch):
+    chain = stack.send("loop", {"items": [item("x", loop="fail")]})
+    assert error(stack, chain) == "loop.worker: Fail: x is broken"
+    mend("loop")
+    with monkeypatch.context() as outage:
+        refusing(outage, stack.account.states, "start_execution", lambda *request: True)
+        redrive(stack)
+        assert error(stack, chain).startswith("loop.load: ")
+    redrive(stack)
+    assert state(stack, chain) == "running"
+    assert ends_as(stack, chain) == "done"
+
+
 def test_a_joins_own_dead_letter_fails_the_run(stack, monkeypatch):
     with monkeypatch.context() as outage:
         refusing(outage, stack.account.lambda_, "invoke", lambda *r: r[0] == "long-join.join")
