@@ -100,6 +100,32 @@ def test_if_the_topic_will_not_list_its_subscribers_the_items_go_through_it(monk
         assert (published(stack), stack.received("out")) == (50, [NUMBERS])
 
 
+def test_two_attempts_at_a_list_of_which_only_one_packs_lose_no_chunk(monkeypatch):
+    def refuse(*_, **__):
+        raise AwsError("Throttling")
+
+    def hold_back_the_second_chunk(caller, **request):
+        if '"chunks":[1,' not in str(request["Payload"]):
+            return invoke(caller, **request)
+        held.append(request)
+        return {"StatusCode": 202}
+
+    with deployed() as stack:
+        stack.account.sizes = Sizes(page_items=10, publishers=1, least_packs=1)
+        held, invoke = [], stack.account.lambda_.invoke
+        with monkeypatch.context() as first_attempt:
+            first_attempt.setattr(stack.account.sns, "list_subscriptions_by_topic", refuse)
+            first_attempt.setattr(stack.account.lambda_, "invoke", hold_back_the_second_chunk)
+            run(stack)
+        run(stack)
+        [second_chunk] = held
+        invoke(None, **second_chunk)
+        stack.wait()
+
+        assert set(stack.handled("tens.worker")) == set(NUMBERS)
+        assert stack.received("out") == [NUMBERS]
+
+
 def test_one_bad_item_fails_alone_and_has_its_own_log_line():
     with deployed(failing_for(13)) as stack:
         run(stack)

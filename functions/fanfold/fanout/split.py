@@ -116,7 +116,8 @@ class Spraying(_Splitting):
             target, sent = "topic", list(self._singles(message, scope, payloads))
         failures = runtime.sender.try_send([runtime.peers[target]], sent)
         # The note keeps a retry of this chunk from publishing all the later ones again.
-        note = f"{DATA}delegated/{scope.group}/{first}"
+        # It names them, because a second attempt at the list may share the chunks out differently.
+        note = f"{DATA}delegated/{scope.group}/{rest.start}-{rest.stop}-{rest.step}"
         if rest and runtime.objects.get(note) is None:
             self._delegate(message, task._replace(chunks=[rest.start, rest.stop, rest.step]))
             runtime.objects.put(note, "")
