@@ -67,14 +67,14 @@ def put_messages(stack, queues, buckets):
                 "MessageDeduplicationId": message.get("deduplication"),
             }
             sent = sqs.send_message(QueueUrl=url, **{k: v for k, v in fields.items() if v})
-            if note := noted.get(_attempts_key(message["id"])):
+            if note := noted.get(attempts_key(message["id"])):
                 # SQS gives the message a new id, and must count the delivery that failed.
                 bucket, attempts = note
-                put_objects(stack, {bucket: {_attempts_key(sent["MessageId"]): attempts}})
+                put_objects(stack, {bucket: {attempts_key(sent["MessageId"]): attempts}})
                 sqs.receive_message(QueueUrl=url, VisibilityTimeout=0, WaitTimeSeconds=0)
 
 
-def _attempts_key(message_id):
+def attempts_key(message_id):
     return "data/attempts/" + hashlib.sha256(json.dumps([message_id]).encode()).hexdigest()[:32]
 
 

@@ -1,4 +1,4 @@
-"""Writes and reads `recording/`, so that it is small and fits any machine and any date."""
+"""Writes and reads a recording, so that it is small and fits any machine and any date."""
 
 import json
 import re
@@ -22,12 +22,28 @@ _FURTHEST = 500 * 86_400
 
 
 def save(endpoint, **parts):
-    FOLDER.mkdir(exist_ok=True)
-    for name, part in parts.items():
-        text = re.sub("x{100,}", lambda run: f"<{len(run[0])} x>", _one_entry_a_line(part))
+    def for_any_machine(text):
         # Stack traces name the folders of the machine that made them.
         text = re.sub(r'(File \\+")/[^"]*?/(?=(fanfold|app|gateway)/)', r"\1/var/task/", text)
-        (FOLDER / f"{name}.json").write_text(text.replace(endpoint, "<endpoint>") + "\n")
+        return text.replace(endpoint, "<endpoint>")
+
+    write(FOLDER, for_any_machine, **parts)
+
+
+def write(folder, edit=str, **parts):
+    folder.mkdir(exist_ok=True)
+    for name, part in parts.items():
+        text = re.sub("x{100,}", lambda run: f"<{len(run[0])} x>", _one_entry_a_line(part))
+        (folder / f"{name}.json").write_text(edit(text) + "\n")
+
+
+def read(folder, edit=str):
+    return {
+        path.stem: json.loads(
+            re.sub(r"<(\d+) x>", lambda run: "x" * int(run[1]), edit(path.read_text()))
+        )
+        for path in folder.glob("*.json")
+    }
 
 
 def load(endpoint, age):
@@ -43,14 +59,13 @@ def load(endpoint, age):
     def move_date(match):
         return (datetime.fromisoformat(match[0]) + timedelta(seconds=shift)).isoformat()
 
-    parts = {}
-    for path in FOLDER.glob("*.json"):
+    def move(text):
         # Seconds, milliseconds or microseconds since 1970. Sort keys pad them with zeros.
-        text = re.sub(r"\b(0*)(\d{10})((?:\d{3}){0,2})\b", move_number, path.read_text())
+        text = re.sub(r"\b(0*)(\d{10})((?:\d{3}){0,2})\b", move_number, text)
         text = re.sub(r"(?<!stream/)\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", move_date, text)
-        text = text.replace("<endpoint>", endpoint)
-        parts[path.stem] = json.loads(re.sub(r"<(\d+) x>", lambda run: "x" * int(run[1]), text))
-    return parts
+        return text.replace("<endpoint>", endpoint)
+
+    return read(FOLDER, move)
 
 
 def _one_entry_a_line(part, indent=""):
