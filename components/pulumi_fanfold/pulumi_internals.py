@@ -1,5 +1,6 @@
 """The only module of this package that uses parts of Pulumi's SDK which are not public."""
 
+from collections.abc import Iterable
 from importlib.metadata import version
 from operator import attrgetter
 from typing import Any
@@ -9,6 +10,7 @@ import pulumi
 _NEEDED = (
     "Output.future",
     "Output.is_known",
+    "Output.resources",
     "runtime.config.CONFIG.get",
     "runtime.config.get_config_env",
     "runtime.config.is_config_secret",
@@ -47,6 +49,21 @@ def engine_connection() -> object:
 async def value_if_known(output: pulumi.Output[Any]) -> tuple[bool, Any]:
     """Whether a preview knows the value, and that value."""
     return await output.is_known(), await output.future()
+
+
+async def is_unset(resource: pulumi.CustomResource, output: pulumi.Output[Any]) -> bool:
+    """Whether the resource exists and lacks this output, which a preview takes for unknown."""
+    return await resource.id.is_known() and await output.future(with_unknowns=True) is None
+
+
+async def any_is_skipped(outputs: Iterable[pulumi.Output[Any]]) -> bool:
+    """Whether one comes from a resource that this update leaves out, as `--target` does."""
+    sources = {source for output in outputs for source in await output.resources()}
+    for source in sources:
+        has_id = isinstance(source, pulumi.CustomResource) and "id" in vars(source)
+        if has_id and not await vars(source)["id"].is_known():
+            return True
+    return False
 
 
 def wait_for(output: pulumi.Output[Any]) -> tuple[bool, Any]:

@@ -7,7 +7,7 @@ import pulumi_aws as aws
 from pulumi import Input, Output
 
 from pulumi_fanfold.program import Program
-from pulumi_fanfold.wiring.outputs import concat, when_known
+from pulumi_fanfold.wiring.outputs import concat, optional, when_known
 
 
 class Place:
@@ -40,8 +40,8 @@ class Place:
                 )
 
         is_resource = isinstance(given, pulumi.Resource)
-        place: Any = given
-        return when_known(check, place.region if is_resource else place, self.region, self.account)
+        place = optional(given, "region") if is_resource else given
+        return when_known(check, place, self.region, self.account)
 
 
 def _look_up(component: pulumi.ComponentResource) -> tuple[Output[str], Output[str], Output[str]]:

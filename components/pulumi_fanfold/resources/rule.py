@@ -3,19 +3,19 @@
 from typing import Any
 
 import pulumi_aws as aws
-from pulumi import Input, Output
+from pulumi import Input
 
 from fanfold.contract.limits import DAY
 from pulumi_fanfold.resources.context import Context
-from pulumi_fanfold.wiring.outputs import attribute_of
+from pulumi_fanfold.wiring.outputs import attribute_of, when_known
 
 # The most that EventBridge and Scheduler allow.
 DELIVERY_RETRIES = {"maximum_event_age_in_seconds": DAY, "maximum_retry_attempts": 185}
 
 
-def bus_name(subject: str, bus: Any) -> Output[str]:
+def bus_name(subject: str, bus: Any) -> Input[str]:
     name_or_arn = attribute_of(subject, bus, (aws.cloudwatch.EventBus,), "name")
-    return name_or_arn.apply(lambda text: text.rpartition(":event-bus/")[2])
+    return when_known(lambda text: text.rpartition(":event-bus/")[2], name_or_arn)
 
 
 def create_rule(

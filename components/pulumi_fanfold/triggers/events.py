@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 import pulumi_aws as aws
-from pulumi import Input, Output
+from pulumi import Input
 
 from pulumi_fanfold.resources.role import create_role
 from pulumi_fanfold.resources.rule import DELIVERY_RETRIES, bus_name, create_rule
@@ -12,12 +12,12 @@ from pulumi_fanfold.triggers.base import Trigger, identity
 from pulumi_fanfold.triggers.intake import Intake
 from pulumi_fanfold.wiring import patterns
 from pulumi_fanfold.wiring.grants import allow
-from pulumi_fanfold.wiring.outputs import attribute_of
+from pulumi_fanfold.wiring.outputs import attribute_of, when_known
 
 
 class _Rule(Trigger):
     pattern: Input[str]
-    bus: Output[str] | None = None
+    bus: Input[str] | None = None
 
     def attach(self, intake: Intake) -> None:
         context, queue = intake.context, intake.delivery_queue()
@@ -103,7 +103,7 @@ class Bucket(_Rule):
         super().__init__(identity(bucket), [bucket, prefix, suffix], name)
 
 
-def bucket_name(subject: str, bucket: "aws.s3.Bucket | Input[str]") -> Output[str]:
+def bucket_name(subject: str, bucket: "aws.s3.Bucket | Input[str]") -> Input[str]:
     """The name of a bucket that was given as a resource, a name or an ARN."""
     given = attribute_of(subject, bucket, (aws.s3.Bucket, aws.s3.BucketV2), "bucket")
-    return given.apply(lambda text: text.rpartition(":::")[2])
+    return when_known(lambda text: text.rpartition(":::")[2], given)

@@ -17,7 +17,7 @@ from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer
 from pulumi_fanfold.resources.queue_policy import Publisher
 from pulumi_fanfold.wiring import grants
 from pulumi_fanfold.wiring.grants import Grant, allow
-from pulumi_fanfold.wiring.outputs import concat, when_known
+from pulumi_fanfold.wiring.outputs import concat, optional, when_known
 from pulumi_fanfold.wiring.targets import Target
 
 INTAKE = f"{RESERVED}intake"
@@ -113,7 +113,7 @@ class Intake:
         fanouts, allowed = reading_fanouts(queue.fanouts)
         urls: Any = when_known(dict, [[each.arn, each.url] for each in queue.polled])
         allowed += [grants.read(each) for each in queue.polled]
-        visibilities = [each.visibility_timeout_seconds for each in queue.polled]
+        visibilities = [optional(each, "visibility_timeout_seconds") for each in queue.polled]
         spec = FunctionSpec(
             consumer.key,
             "intake",

@@ -17,6 +17,7 @@ from pulumi_fanfold.triggers.base import Trigger
 from pulumi_fanfold.triggers.intake import Intake
 from pulumi_fanfold.triggers.schedule_expressions import check_expression
 from pulumi_fanfold.wiring.grants import allow
+from pulumi_fanfold.wiring.outputs import when_known
 from pulumi_fanfold.wiring.targets import SENDING, Target
 
 
@@ -49,7 +50,9 @@ class Schedule(Trigger):
         super().__init__(expression, [expression, payload, timezone], name)
         self.expression = expression
         self.timezone = timezone
-        self.input = Output.from_input({} if payload is None else payload).apply(self._message)
+        self.input = when_known(
+            self._message, Output.from_input({} if payload is None else payload)
+        )
 
     def _message(self, payload: Any) -> str:
         text = dumps({"_fanfold": {"v": FORMAT, "payload": payload}})

@@ -42,7 +42,7 @@ class Topic(Trigger):
         if filter_on not in ("attributes", "body"):
             raise ValueError(f'ff.Topic: filter_on is {filter_on!r}; use "attributes" or "body".')
         self.origin = topic
-        self.arn = attribute_of("ff.Topic", topic, (aws.sns.Topic,), "arn").apply(_topic_arn)
+        self.arn = when_known(_topic_arn, attribute_of("ff.Topic", topic, (aws.sns.Topic,), "arn"))
         bucket = vars(topic).get(_BUCKET) if isinstance(topic, pulumi.Resource) else None
         self.fanouts: list[FanoutFeed] = [(self.arn, bucket)] if bucket else []
         # The filter is no part of the key. SNS allows a queue one subscription to each topic,
@@ -67,7 +67,9 @@ class Topic(Trigger):
         if intake.entrance.is_fifo:
             # Only a FIFO queue keeps a FIFO topic's order, and a standard topic cannot feed one.
             # The provider adds ".fifo" to the queue's name only if the flag is not a secret.
-            is_fifo = Output.unsecret(self.arn.apply(lambda arn: arn.endswith(".fifo")))
+            is_fifo = Output.unsecret(
+                Output.from_input(when_known(str.endswith, self.arn, ".fifo"))
+            )
             queue = intake.added_queue(f"{INTAKE}-{self.key}", is_fifo)
         else:
             queue = intake.delivery_queue()

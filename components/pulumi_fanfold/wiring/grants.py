@@ -9,11 +9,19 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Input
 
-from pulumi_fanfold.wiring.outputs import after_checks, check_size, concat, json_text, when_known
+from pulumi_fanfold.wiring.outputs import (
+    after_checks,
+    check_size,
+    concat,
+    json_text,
+    optional,
+    when_known,
+)
 
 Statement = dict[str, Any]
 INLINE_POLICY_CHARACTERS = 10_240
 _ENCRYPTING = ("kms:Encrypt", "kms:GenerateDataKey")
+_USING_A_KEY = ("kms:Decrypt", "kms:GenerateDataKey")
 # EventBridge accepts and drops an event for a bus that does not exist, so a sender looks first.
 PUTTING_EVENTS = ("events:PutEvents", "events:DescribeEventBus")
 CONSUMING = (
@@ -85,7 +93,7 @@ def read(resource: pulumi.Resource | Grantor) -> Grant:
             return objects + allow("s3:ListBucket", resource.arn)
         case aws.sqs.Queue():
             consuming = allow([*CONSUMING, "sqs:GetQueueUrl"], resource.arn)
-            return consuming + key_use(resource.kms_master_key_id, resource.arn)
+            return consuming + _key_use_of(resource, "kms_master_key_id")
         case aws.sns.Topic():
             return _of("sns", ["GetTopicAttributes", "Subscribe"], resource.arn)
         case aws.dynamodb.Table():
@@ -96,10 +104,10 @@ def read(resource: pulumi.Resource | Grantor) -> Grant:
             return allow("events:DescribeEventBus", resource.arn)
         case aws.secretsmanager.Secret():
             reading = _of("secretsmanager", ["GetSecretValue", "DescribeSecret"], resource.arn)
-            return reading + key_use(resource.kms_key_id, resource.arn)
+            return reading + _key_use_of(resource, "kms_key_id")
         case aws.ssm.Parameter():
             reading = _of("ssm", ["GetParameter", "GetParameters"], resource.arn)
-            return reading + key_use(resource.key_id, resource.arn, ["kms:Decrypt"])
+            return reading + _key_use_of(resource, "key_id", ["kms:Decrypt"])
         case aws.kms.Key():
             return allow("kms:Decrypt", resource.arn)
     raise _not_grantable("read", resource)
@@ -121,10 +129,10 @@ def write(resource: pulumi.Resource | Grantor) -> Grant:
             return _of("s3", actions, concat(resource.arn, "/*"))
         case aws.sqs.Queue():
             sending = _of("sqs", ["SendMessage", "GetQueueUrl"], resource.arn)
-            return sending + key_use(resource.kms_master_key_id, resource.arn)
+            return sending + _key_use_of(resource, "kms_master_key_id")
         case aws.sns.Topic():
             publishing = allow("sns:Publish", resource.arn)
-            return publishing + key_use(resource.kms_master_key_id, resource.arn)
+            return publishing + _key_use_of(resource, "kms_master_key_id")
         case aws.lambda_.Function():
             return allow("lambda:InvokeFunction", resource.arn)
         case aws.dynamodb.Table():
@@ -142,10 +150,10 @@ def write(resource: pulumi.Resource | Grantor) -> Grant:
             return allow(PUTTING_EVENTS, resource.arn)
         case aws.secretsmanager.Secret():
             writing = allow("secretsmanager:PutSecretValue", resource.arn)
-            return writing + key_use(resource.kms_key_id, resource.arn)
+            return writing + _key_use_of(resource, "kms_key_id")
         case aws.ssm.Parameter():
             writing = allow("ssm:PutParameter", resource.arn)
-            return writing + key_use(resource.key_id, resource.arn, _ENCRYPTING)
+            return writing + _key_use_of(resource, "key_id", _ENCRYPTING)
         case aws.kms.Key():
             return allow(_ENCRYPTING, resource.arn)
     raise _not_grantable("write", resource)
@@ -164,19 +172,20 @@ def _not_grantable(verb: str, resource: object) -> TypeError:
 
 
 def _table_key_use(table: "aws.dynamodb.Table") -> Grant:
-    key: Any = table.server_side_encryption.apply(lambda sse: sse and sse.get("kms_key_arn"))
-    return key_use(key, table.arn)
+    encryption = optional(table, "server_side_encryption")
+    key: Any = when_known(lambda sse: sse and sse.get("kms_key_arn"), encryption)
+    return _key_use(key, table.arn, _USING_A_KEY)
+
+
+def _key_use_of(resource: Any, attribute: str, actions: Sequence[str] = _USING_A_KEY) -> Grant:
+    return _key_use(optional(resource, attribute), resource.arn, actions)
 
 
 def is_aws_managed(key: str | None) -> bool:
     return "alias/aws/" in (key or "")
 
 
-def key_use(
-    key: Input[str | None],
-    resource_arn: Input[str],
-    actions: Sequence[str] = ("kms:Decrypt", "kms:GenerateDataKey"),
-) -> Grant:
+def _key_use(key: Input[str | None], resource_arn: Input[str], actions: Sequence[str]) -> Grant:
     """Use of the customer's KMS key, if the resource has one."""
 
     def statements(key: str | None, arn: str) -> Any:

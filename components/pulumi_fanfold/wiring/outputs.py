@@ -5,7 +5,7 @@ These wait for the real ones only.
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 import pulumi
@@ -19,7 +19,10 @@ _RECIPE = "_fanfold_recipe"
 
 
 def when_known(function: Callable[..., _T], *values: Any) -> Input[_T]:
-    """Call it now if the values hold no Output, so that an error points at the user's line."""
+    """Call it now if the values hold no Output, so that an error points at the user's line.
+
+    Use this in place of `apply`, which also runs on the None that a skipped resource gives.
+    """
     pending: dict[int, Output[Any]] = {}
     snapshot = _replace(values, lambda output: pending.setdefault(id(output), output))
     if not pending:
@@ -29,12 +32,36 @@ def when_known(function: Callable[..., _T], *values: Any) -> Input[_T]:
         by_id = dict(zip(pending, known, strict=True))
         return function(*_replace(snapshot, lambda output: by_id[id(output)]))
 
+    def call_unless_skipped(known: list[Any]) -> Any:
+        empty = [each for each, value in zip(pending.values(), known, strict=True) if value is None]
+        if not empty or pulumi.runtime.is_dry_run():
+            return call(known)
+        is_skipped = awaited(pulumi_internals.any_is_skipped(empty))
+        return is_skipped.apply(lambda skipped: pulumi.UNKNOWN if skipped else call(known))
+
+    result: Output[_T]
     if len(pending) == 1:
-        result = next(iter(pending.values())).apply(lambda known: call([known]))
+        result = next(iter(pending.values())).apply(lambda known: call_unless_skipped([known]))
     else:
-        result = Output.all(*pending.values()).apply(call)
+        result = Output.all(*pending.values()).apply(call_unless_skipped)
     setattr(result, _RECIPE, (function, snapshot))
     return result
+
+
+def awaited(value: Awaitable[_T]) -> Output[_T]:
+    return Output.from_input(value)
+
+
+def optional(resource: pulumi.CustomResource, attribute: str) -> Output[Any]:
+    """An output that a resource may lack.
+
+    A preview takes a missing output for unknown, so what used it would always seem to change.
+    """
+    output: Output[Any] = getattr(resource, attribute)
+    if not pulumi.runtime.is_dry_run():
+        return output
+    is_unset = awaited(pulumi_internals.is_unset(resource, output))
+    return is_unset.apply(lambda unset: None if unset else output)
 
 
 def expect(output: Output[Any], *parts: Input[str]) -> None:

@@ -32,6 +32,9 @@ class Resource:
     provider: str | None = None
     protect: bool = False
     secret_inputs: frozenset[str] = frozenset()
+    secret_outputs: frozenset[str] = frozenset()
+    former_names: tuple[str, ...] = ()
+    """The names that its aliases give."""
     region: str = DEFAULT_REGION
     default_tags: dict[str, str] = field(default_factory=dict)
     read: bool = False
@@ -84,6 +87,12 @@ class Deployment:
     def shown_exports(self) -> dict[str, Any]:
         """The exports as Pulumi prints them, with the secret ones hidden."""
         return self.exports | dict.fromkeys(self.secret_exports, "[secret]")
+
+    def former_self(self, later: Resource) -> Resource | None:
+        """The resource here that one of a later update takes over, by its name or an alias."""
+        path = later.urn.removesuffix(later.name)
+        urns = [path + name for name in (later.name, *later.former_names)]
+        return next((each for urn in urns for each in self.resources if each.urn == urn), None)
 
     def of_type(self, suffix: str) -> list[Resource]:
         """The resources of a type, given whole or by its last part, such as "Queue"."""

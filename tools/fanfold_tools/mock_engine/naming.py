@@ -58,6 +58,8 @@ def invent(resource: Resource) -> dict[str, Any]:
     inputs, region = resource.inputs, resource.region
     suffix = hashlib.sha256(resource.urn.encode()).hexdigest()[:7]
     outputs = {"id": resource.id or f"{resource.name}-{suffix}", "region": region, **inputs}
+    if "tags" in inputs:
+        outputs["tagsAll"] = inputs["tags"]
     if kind(resource) in ("s3:BucketObject", "s3:BucketObjectv2"):
         outputs.setdefault("key", resource.name)
     if kind(resource) == "lambda:FunctionUrl":

@@ -185,6 +185,7 @@ class _Monitor(MockMonitor):
         if request.type == STACK:
             return resource_pb2.RegisterResourceResponse(urn=self.make_urn("", STACK, request.name))
         options = {key: getattr(request, key) for key in ("custom", "remote", "protect")}
+        options["former_names"] = tuple(alias.spec.name for alias in request.aliases)
         resource, state = self._register(request, request.object, **options)
         return resource_pb2.RegisterResourceResponse(urn=resource.urn, id=resource.id, object=state)
 
@@ -227,9 +228,9 @@ class _Monitor(MockMonitor):
             if resource.custom or resource.remote:
                 resource.outputs = self.create(resource)
                 resource.id = resource.outputs.get("id", "")
-            secrets = resource.secret_inputs.union(request.additionalSecretOutputs)
+            resource.secret_outputs = resource.secret_inputs.union(request.additionalSecretOutputs)
             state = {
-                key: rpc.wrap_rpc_secret(value) if key in secrets else value
+                key: rpc.wrap_rpc_secret(value) if key in resource.secret_outputs else value
                 for key, value in resource.outputs.items()
             }
             self.resources[resource.urn] = self.ResourceRegistration(

@@ -20,7 +20,7 @@ from pulumi_fanfold.resources.role import create_role
 from pulumi_fanfold.resources.rule import DELIVERY_RETRIES, create_rule
 from pulumi_fanfold.wiring import grants
 from pulumi_fanfold.wiring.downstream import NOTHING, nothing_waits
-from pulumi_fanfold.wiring.outputs import after_checks, when_known
+from pulumi_fanfold.wiring.outputs import after_checks, optional, when_known
 from pulumi_fanfold.wiring.patterns import Pattern, event_pattern
 from pulumi_fanfold.wiring.targets import Target, To, as_targets
 
@@ -158,8 +158,8 @@ def _check_deliverable(subject: str, target: Target) -> Any:
                 "Route to ff.BufferedWorker(fifo=True) instead."
             )
 
-    fifo = resource.fifo_queue if isinstance(resource, aws.sqs.Queue) else resource.fifo_topic
+    fifo = optional(resource, "fifo_queue" if isinstance(resource, aws.sqs.Queue) else "fifo_topic")
     return [
-        when_known(check_key, resource.kms_master_key_id),
-        when_known(check_fifo, fifo, resource.content_based_deduplication),
+        when_known(check_key, optional(resource, "kms_master_key_id")),
+        when_known(check_fifo, fifo, optional(resource, "content_based_deduplication")),
     ]
