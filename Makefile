@@ -7,7 +7,7 @@ ON_OLDEST := tests/components/test_program.py \
 	tests/components/test_resources.py::test_the_dashboard_shows_every_function_and_queue \
 	tests/deploy_check/test_deploy_check.py::test_every_component_passes
 
-.PHONY: demo install test test-oldest lint faults bench smoke
+.PHONY: demo install test test-oldest engine test-engine lint faults bench smoke
 
 demo: $(READY)
 	@$(BIN)/python stacks/digest/demo.py $(if $(FEEDS),--feeds "$$FEEDS") $(if $(OUT),--out "$$OUT")
@@ -21,6 +21,13 @@ test: $(READY)
 test-oldest: $(READY)
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(OLDEST) --no-deps -r .ci/oldest.txt
 	PYTHONPATH=$(CURDIR)/$(OLDEST) $(BIN)/pytest -q $(ON_OLDEST)
+
+engine: $(READY)
+	@engine/install
+
+# These tests mostly wait for the provider, so there are more workers than cores.
+test-engine: engine
+	$(BIN)/pytest -q -n 8 --dist loadgroup --durations 10 tests/engine
 
 lint: $(READY)
 	$(BIN)/ruff check

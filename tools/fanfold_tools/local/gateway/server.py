@@ -7,6 +7,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from fanfold_tools.local.gateway import journal, requests, stand_ins
 from fanfold_tools.local.gateway.billing import calls
@@ -53,6 +54,12 @@ async def answer(question: str, argument: Any) -> Any:
     return {"busy": work, "faults": faults}
 
 
+def _as_if_direct(scope: Any) -> Any:
+    """A client whose host name does not resolve, as with S3 Control, can use us as its proxy."""
+    raw_path = urlsplit(scope["raw_path"]).path
+    return scope | {"raw_path": raw_path, "path": unquote(raw_path)}
+
+
 async def application(scope: Any, receive: Any, send: Any) -> None:
     async def send_with_our_request_id(message: Json) -> None:
         # An invocation's request id is the one that its caller is told.
@@ -64,6 +71,8 @@ async def application(scope: Any, receive: Any, send: Any) -> None:
     # MiniStack's own start-up is skipped: it looks for Docker, and starts pollers that we replace.
     if scope["type"] != "http":
         return
+    if scope["path"].startswith("http://"):
+        scope = _as_if_direct(scope)
     if refusal := stand_ins.refuse_early(scope["path"], headers := headers_of(scope)):
         await app._read_request_body(receive, scope["method"], headers)
         await app._send_response(send, *refusal)

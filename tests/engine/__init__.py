@@ -1,0 +1,1 @@
+"""Tests under the real Pulumi engine. `make test-engine` runs them."""
