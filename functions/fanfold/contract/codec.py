@@ -33,9 +33,16 @@ def _plain(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return value.value
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dataclasses.asdict(value)
+        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+        if not hasattr(value, "__pydantic_fields__"):
+            return fields
+        from fanfold.contract.models import dataclass_as_json
+
+        return dataclass_as_json(value, fields)
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
+        from fanfold.contract.models import model_as_json
+
+        return model_as_json(value)
     raise TypeError(f"it contains a value of type {type(value).__name__}")
 
 
