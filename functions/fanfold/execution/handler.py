@@ -8,7 +8,7 @@ from typing import Any
 
 from fanfold.contract.errors import Failed, Refused, describe
 from fanfold.execution import signatures
-from fanfold.execution.host import OutOfTime
+from fanfold.execution.host import OutOfTime, users_frames
 from fanfold.execution.runtime import Runtime
 
 _END = object()
@@ -24,7 +24,7 @@ class Handler:
             self.read_payload = signatures.payload_reader(self.function)
         except (Exception, SystemExit) as error:
             name = ".".join(runtime.wiring.handler[-2:])
-            raise ImportError(f"cannot load {name}: {describe(error)}") from error
+            raise ImportError(f"cannot load {name}: {describe(error)}") from _trimmed(error)
         self._loop: Any = None
 
     @cached_property
@@ -39,7 +39,7 @@ class Handler:
         try:
             return self._loop.run_until_complete(awaitable)
         except asyncio.CancelledError as error:  # no Exception, so it would end the process
-            raise Failed(describe(error)) from error
+            raise Failed(describe(error)).with_traceback(error.__traceback__) from None
         except ExceptionGroup as group:  # from a TaskGroup, which would hide a `Fail` or `Retry`
             raise (group.exceptions[0] if len(group.exceptions) == 1 else group) from None
 
@@ -80,7 +80,7 @@ class Call:
         try:
             return self.handler.read_payload(payload)
         except ValueError as error:
-            raise InvalidPayload(describe(error)) from error
+            raise InvalidPayload(describe(error)) from _trimmed(error)
 
     def _context(self) -> Any:
         """Lambda's context, with the time that is left to the handler and not to the function."""
@@ -99,8 +99,8 @@ class Call:
         self._resumed = self._runtime.cloud.now()
         try:
             return self._runtime.host.run(run_to_the_end, self._left)
-        except OutOfTime:
-            self.error = timed_out(self._allowed)
+        except OutOfTime as error:
+            self.error = timed_out(self._allowed).with_traceback(error.__traceback__)
             raise self.error from None
         except BaseException as error:
             self.error = error
@@ -111,6 +111,10 @@ class Call:
 
 class InvalidPayload(Failed, Refused):
     """The payload does not fit the handler's model. Its text is pydantic's description."""
+
+
+def _trimmed(cause: BaseException) -> BaseException:
+    return cause.with_traceback(users_frames(cause))
 
 
 def timed_out(seconds: float) -> TimeoutError:

@@ -2,11 +2,14 @@
 
 import signal
 from collections.abc import Callable, Sequence
+from types import TracebackType
 from typing import Any, TypeVar
 
 from fanfold.contract.message import Message
 
 _T = TypeVar("_T")
+# These lead up to the user's code: they import it, call it or await it.
+_CALLERS = ("fanfold", "fanfold_tools", "importlib", "asyncio")
 
 
 class OutOfTime(TimeoutError):
@@ -19,6 +22,16 @@ class _TimeIsUp(BaseException):
 
 def _interrupt(*_: object) -> None:
     raise _TimeIsUp
+
+
+def users_frames(error: BaseException) -> TracebackType | None:
+    """The traceback from the user's first frame on. If it has none of theirs, its last frame."""
+    frames = error.__traceback__
+    while frames and frames.tb_next:
+        if frames.tb_frame.f_globals.get("__name__", "").partition(".")[0] not in _CALLERS:
+            break
+        frames = frames.tb_next
+    return frames
 
 
 class Host:
@@ -44,8 +57,9 @@ class Host:
                 return call()
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
-        except _TimeIsUp:
-            raise OutOfTime from None
+        except _TimeIsUp as interruption:
+            # Its frames say where the handler was stuck.
+            raise OutOfTime().with_traceback(interruption.__traceback__) from None
 
     def completed(self, message: Message) -> None:
         """Hear that the handler has returned for this message's payload."""
@@ -58,4 +72,4 @@ class Host:
         if error is not self._last_error:
             self._last_error = error
             # Only the frames are logged, because an exception's text may quote the payload.
-            traceback.print_tb(error.__traceback__)
+            traceback.print_tb(users_frames(error))

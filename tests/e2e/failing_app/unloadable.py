@@ -1,0 +1,4 @@
+RATE = 1 / 0
+
+
+def handle(event): ...
