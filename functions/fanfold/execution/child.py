@@ -7,15 +7,21 @@ import pickle
 import select
 import signal
 import sys
+import time
+from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from io import BufferedWriter
+from types import ModuleType
 from typing import IO, Any
 
 from fanfold.contract.errors import Failed
 from fanfold.execution.runtime import Runtime
 
 _TRACE = "_X_AMZN_TRACE_ID"
+_LONGEST_FLUSH_SECONDS = 5
+# A flush leaves this much of the parent's wait, in which to answer.
+_ANSWER_SECONDS = 0.5
 
 
 class Child:
@@ -59,15 +65,19 @@ class Child:
         context = copy.copy(self._runtime.context)
         # A stand-in for Lambda's context may hold a function here, which pickle refuses.
         vars(context).pop("get_remaining_time_in_millis", None)
+        trace, telemetry = os.environ.get(_TRACE, ""), _telemetry()
+        headers = telemetry.current_headers() if telemetry else {}
         with suppress(BrokenPipeError):  # reading the answer says what happened
-            self._requests.write(pickle.dumps((request, context, os.environ.get(_TRACE, ""))))
+            self._requests.write(pickle.dumps((request, context, trace, headers, seconds)))
             self._requests.flush()
         return self._receive(seconds)
 
     def stop(self) -> int:
         """End the process, and every process that it has started. Return its exit status."""
-        with suppress(ProcessLookupError, PermissionError):  # macOS, when all have ended already
-            os.killpg(self._pid, signal.SIGKILL)
+        # The group has the orphans too, but Lambda may have refused to make it.
+        for pid in (-self._pid, *_with_descendants(self._pid)):
+            with suppress(ProcessLookupError, PermissionError):  # macOS, when it has ended already
+                os.kill(pid, signal.SIGKILL)
         _, status = os.waitpid(self._pid, 0)
         self._pid, self._is_ready = 0, False
         os.close(self._lifeline)
@@ -118,10 +128,45 @@ class Child:
             answers.write(pickle.dumps(answer))
             answers.flush()
             # Lambda renews the context and the trace for each invocation, but only in the parent.
-            request, self._runtime.context, trace = pickle.load(requests)
+            request, self._runtime.context, trace, headers, seconds = pickle.load(requests)
             if trace:
                 os.environ[_TRACE] = trace
+            answer = self._serve_traced(request, headers, seconds)
+
+    def _serve_traced(
+        self, request: tuple[Any, ...], headers: dict[str, str], seconds: float
+    ) -> Any:
+        latest, telemetry = time.monotonic() + seconds - _ANSWER_SECONDS, _telemetry()
+        with telemetry.continuing(headers) if telemetry else nullcontext():
             answer = self._serve(*request)
+        # Lambda may freeze this process once it has answered. The call may have made the import.
+        if telemetry := _telemetry():
+            telemetry.flush(min(latest - time.monotonic(), _LONGEST_FLUSH_SECONDS))
+        return answer
+
+
+def _telemetry() -> ModuleType | None:
+    """None unless a layer or the user's code has imported OpenTelemetry."""
+    if "opentelemetry.trace" not in sys.modules and "opentelemetry.metrics" not in sys.modules:
+        return None
+    from fanfold.execution import telemetry
+
+    return telemetry
+
+
+def _with_descendants(pid: int) -> list[int]:
+    """Parents come before their children. Without /proc, as on macOS, it finds only the one."""
+    from pathlib import Path
+
+    children = defaultdict(list)
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, IndexError):  # it has just ended
+            parent = (process / "stat").read_bytes().rpartition(b")")[2].split()[1]
+            children[int(parent)].append(int(process.name))
+    found = [pid]
+    for each in found:
+        found += children[each]
+    return found
 
 
 def _flush_logs() -> None:
@@ -130,8 +175,12 @@ def _flush_logs() -> None:
 
 
 def _end_with_parent(lifeline: int) -> None:
-    """When the parent's end of the pipe closes, the kernel sends this group a fatal SIGIO."""
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+    """When the parent's end of the pipe closes, the kernel sends a fatal SIGIO.
+
+    That goes to this process's own group or, if it was refused one, to this process alone.
+    """
+    pid = os.getpid()
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -pid if os.getpgrp() == pid else pid)
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
