@@ -115,6 +115,23 @@ def test_a_count_that_is_too_high_ends_soon_and_says_so_while_letters_fail_again
     assert rounds == [2 if command == "redrive" else 1] * 30
 
 
+@pytest.mark.parametrize("command", ["list", "redrive"])
+def test_a_very_long_queue_is_hidden_for_minutes_and_not_past_sqss_12_hours(failed, command):
+    fanfold, asked, count = failed(range(3)), [], counting(10_000_000)
+
+    def intercept(operation, request, call):
+        if operation == "receive_message":
+            asked.append(request["VisibilityTimeout"])
+            assert asked[-1] <= 12 * 3600
+        return count(operation, request, call)
+
+    fanfold.intercept = intercept
+    result = fanfold("dlq", command, status=int(command == "redrive"))
+
+    assert "9,999,997 more dead letters" in result.stderr
+    assert max(asked) == 1210
+
+
 def test_letters_that_never_stop_coming_do_not_keep_a_reading_going(failed):
     fanfold = failed(range(3))
     stack = fanfold.stack

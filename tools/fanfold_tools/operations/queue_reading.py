@@ -17,6 +17,8 @@ Received = dict[str, Any]
 # with the queue, so that the first messages stay hidden until the last are read.
 _LEAST_HIDDEN_SECONDS = 10
 _READ_PER_SECOND = 100
+# SQS hides no more at once. This also keeps the time far below its limit of 12 hours.
+_MOST_IN_FLIGHT = 120_000
 _EMPTY_POLLS = 3
 
 
@@ -117,7 +119,8 @@ class Reading:
                 return
 
     def _hidden_seconds(self) -> int:
-        return _LEAST_HIDDEN_SECONDS + max(self._expected, len(self._held)) // _READ_PER_SECOND
+        count = min(max(self._expected, len(self._held)), _MOST_IN_FLIGHT)
+        return _LEAST_HIDDEN_SECONDS + count // _READ_PER_SECOND
 
     def _may_wait_longer(self) -> bool:
         """Whether to go on polling: for as long as a killed reader could still hide messages."""
