@@ -21,6 +21,7 @@ from pulumi_fanfold.triggers.queue import Queue
 from pulumi_fanfold.triggers.schedule import Schedule
 from pulumi_fanfold.triggers.topic import Topic
 from pulumi_fanfold.wiring.grants import Grant, allow, read, write
+from pulumi_fanfold.wiring.mistakes import reporting_mistakes
 from pulumi_fanfold.wiring.targets import Remote
 
 __all__ = [
@@ -55,3 +56,9 @@ __all__ = [
     "read",
     "write",
 ]
+
+for _name in __all__:
+    if isinstance(_public := globals()[_name], type):
+        _public.__init__ = reporting_mistakes(_public.__init__)  # type: ignore[misc]
+    else:
+        globals()[_name] = reporting_mistakes(_public)

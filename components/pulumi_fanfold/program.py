@@ -1,16 +1,17 @@
 """What the components of one run of a Pulumi program share."""
 
 import asyncio
+import sys
 import threading
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import pulumi
 
 from fanfold.contract.suggest import suggest
 from pulumi_fanfold import pulumi_internals
-from pulumi_fanfold.config.stack import StackConfig
-from pulumi_fanfold.config.validation import validated
+from pulumi_fanfold.config.reading import read_config
+from pulumi_fanfold.wiring.outputs import when_known
 
 _T = TypeVar("_T")
 
@@ -23,7 +24,7 @@ class Program:
 
     def __init__(self) -> None:
         pulumi_internals.check()
-        self.config = _read_config()
+        self.config = read_config()
         self.functions: dict[str, list[str]] = {}  # by component
         self._shared: dict[Hashable, Any] = {}
         self._end: _EndOfProgram | None = None
@@ -80,31 +81,25 @@ class Program:
                 )
 
 
-class _EndOfProgram:
-    """Pulumi has no hook for the end of a program, but that is when it awaits the exports.
+class _EndOfProgram(pulumi.Output[None]):
+    """Pulumi has no hook for the end of a program, but that is when it applies to the exports.
 
-    This one resolves to None, which Pulumi leaves out of the stack's outputs.
+    This one gives None, which Pulumi leaves out of the stack's outputs.
     """
 
     def __init__(self) -> None:
         self.actions: list[Callable[[], object]] = []
+        self._handled_at_the_start = sys.exception()
 
-    def __await__(self) -> Generator[None, None, None]:
-        # Through `apply`, an error is reported as it is, and not as a fault of this export.
-        pulumi.Output.from_input(None).apply(lambda _: self._run_actions())
-        yield from ()
+    def apply(self, func: Any, run_with_unknowns: bool = False) -> Any:
+        # Pulumi does so in a `finally`. A program that raised has not declared everything.
+        error = sys.exception()
+        has_exited = isinstance(error, SystemExit) and not error.code
+        if error in (None, self._handled_at_the_start) or has_exited:
+            # Later, since the stack's outputs are not registered yet.
+            when_known(lambda _: self._run_actions(), pulumi.Output.from_input(""))
+        return pulumi.Output.from_input(None)
 
     def _run_actions(self) -> None:
         while self.actions:
             self.actions.pop(0)()
-
-
-def _read_config() -> StackConfig:
-    keys = pulumi_internals.config_keys()
-    given = {key.removeprefix("fanfold:") for key in keys if key.startswith("fanfold:")}
-    config = pulumi.Config("fanfold")
-    known = StackConfig.model_fields
-    # An unknown key is passed along unread, for the model to name.
-    values = {key: config.get_object(key) if key in known else "" for key in given | known.keys()}
-    present = {key: value for key, value in values.items() if value is not None}
-    return validated(StackConfig, present, "fanfold:")

@@ -53,7 +53,7 @@ def construct(provider):
 def test_the_plugin_declares_its_runtime_and_what_the_components_import():
     assert yaml.safe_load((PLUGIN / "PulumiPlugin.yaml").read_text()) == {"runtime": "python"}
     lines = (PLUGIN / "requirements.txt").read_text().splitlines()
-    for_the_command = ("greenlet", "protobuf", "pyyaml", "rich", "typer")
+    for_the_command = ("greenlet", "protobuf", "rich", "typer")
     assert {line for line in lines if not line.startswith("#")} == {
         re.sub(r"^pulumi>=[\d.]+", "pulumi>=3.272", each)
         for each in PROJECT["dependencies"]

@@ -101,3 +101,11 @@ def test_a_resource_that_the_preview_cannot_name_is_refused(engine):
     engine.start("orders", CONFIG, preview=True)
     with pytest.raises(grpc.RpcError, match="w: queue is an Output that is not known"):
         engine.construct("BufferedWorker", "w", worker=AUDIT, to=[{"queue": AN_OUTPUT}])
+
+
+def test_a_mistake_is_reported_with_no_long_traceback(engine):
+    engine.start("orders", CONFIG, preview=True)
+    with pytest.raises(grpc.RpcError) as caught:
+        engine.construct("BufferedWorker", "w", worker=AUDIT, retries=-1)
+    assert "w: retries is -1: it should be greater than or equal to 0" in caught.value.details()
+    assert caught.value.details().count('File "') == 1, "Pulumi always shows the last frame"

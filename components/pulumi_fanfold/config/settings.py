@@ -52,6 +52,11 @@ def _legal_tags(tags: dict[str, Any]) -> dict[str, Any]:
     return tags
 
 
+def _as_typed(tag: Any) -> Any:
+    """`pulumi config set --path` stores `true` and `false` as booleans."""
+    return str(tag).lower() if isinstance(tag, bool) else tag
+
+
 def _count(least: int, most: int) -> AfterValidator:
     def check(given: Any) -> Any:
         if isinstance(given, list) and not least <= len(given) <= most:
@@ -133,6 +138,8 @@ class Rule:
     default: Any = None
     about_work: bool = False
     """True if it describes the user's code. fanfold's own functions do not inherit it."""
+    is_free_text: bool = False
+    """True if it holds text of the user's own, which may be a secret."""
 
 
 _Concurrency = Annotated[Whole, AfterValidator(_not_zero)]
@@ -141,7 +148,10 @@ _ClassNames = list[Annotated[str, AfterValidator(_class_name)]]
 _Retention = Annotated[int, BeforeValidator(to_seconds), AfterValidator(_offered_retention)]
 _Runtime = Annotated[str, Field(pattern=r"^python3\.(1[1-9]|[2-9]\d)$")]
 _Layers = Annotated[_Texts, _count(0, 5)]
-_Tags = Annotated[dict[str, _Text], AfterValidator(_legal_tags)]
+_Tags = Annotated[
+    dict[str, Annotated[_Text, BeforeValidator(_as_typed)]], AfterValidator(_legal_tags)
+]
+_VpcAsDict = Annotated[_Vpc, AfterValidator(dict)]
 _Boundary = Annotated[_Text, AfterValidator(_policy_arn)]
 
 # Users write a time or a size in several ways. Once validated, each is a whole number.
@@ -154,7 +164,7 @@ class SettingsOf(TypedDict, Generic[Time, Size], total=False):
     rate: Annotated[str | None, Rule(_Rate | None, about_work=True)]
     retries: Annotated[int, Rule(_whole(0, 990), 2, about_work=True)]
     backoff: Annotated[Time | None, Rule(_seconds(0, SQS_MAX_DELAY) | None, about_work=True)]
-    never_retry: Annotated[Sequence[str], Rule(_ClassNames, [], about_work=True)]
+    never_retry: Annotated[Sequence[str], Rule(_ClassNames, [], about_work=True, is_free_text=True)]
     timeout: Annotated[Time, Rule(_seconds(1, LAMBDA_MAX_TIMEOUT), 30, about_work=True)]
     max_age: Annotated[Time | None, Rule(_seconds(1, SQS_RETENTION) | None, about_work=True)]
     memory: Annotated[Size, Rule(_megabytes(128, 10_240), 256)]
@@ -164,11 +174,13 @@ class SettingsOf(TypedDict, Generic[Time, Size], total=False):
     triggers_enabled: Annotated[bool, Rule(bool, True)]
     runtime: Annotated[str, Rule(_Runtime, "python3.13")]
     architecture: Annotated[str, Rule(Literal["arm64", "x86_64"], "arm64")]
-    layers: Annotated[Input[Sequence[Input[str]]], Rule(_Layers, [], about_work=True)]
-    vpc: Annotated[Mapping[str, Any] | None, Rule(Annotated[_Vpc, AfterValidator(dict)] | None)]
+    layers: Annotated[
+        Input[Sequence[Input[str]]], Rule(_Layers, [], about_work=True, is_free_text=True)
+    ]
+    vpc: Annotated[Mapping[str, Any] | None, Rule(_VpcAsDict | None, is_free_text=True)]
     ephemeral_storage: Annotated[Size, Rule(_megabytes(512, 10_240), 512)]
-    tags: Annotated[Mapping[str, Input[str]], Rule(_Tags, {})]
-    permissions_boundary: Annotated[Input[str] | None, Rule(_Boundary | None)]
+    tags: Annotated[Mapping[str, Input[str]], Rule(_Tags, {}, is_free_text=True)]
+    permissions_boundary: Annotated[Input[str] | None, Rule(_Boundary | None, is_free_text=True)]
 
 
 SettingKeywords = SettingsOf[Duration, int | str]
@@ -192,6 +204,20 @@ def _only_given(model: Model) -> Settings:
 def read_settings(given: Mapping[str, Any], where: str) -> Settings:
     """The given settings, validated. `where` starts each error message."""
     return _only_given(validated(_Validator, given, where))
+
+
+def as_secrets(settings: Settings) -> Settings:
+    """The same, with each text of the user's own made a secret."""
+
+    def hidden(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: hidden(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [hidden(each) for each in value]
+        return value if value is None else Output.secret(value)
+
+    texts = {name: hidden(value) for name, value in settings.items() if RULES[name].is_free_text}
+    return cast(Settings, {**settings, **texts})
 
 
 if TYPE_CHECKING:

@@ -46,21 +46,26 @@ class StackConfig(Model):
     @field_validator("overrides", mode="before")
     @classmethod
     def _unnested(cls, given: Any) -> Any:
-        """`pulumi config set --path` writes "enrich.tagger" as {"enrich": {"tagger": …}}."""
-        if not (isinstance(given, Mapping) and all(isinstance(v, Mapping) for v in given.values())):
-            return given
-        flat: dict[str, dict[str, Any]] = {}
-        for outer, nested in given.items():
-            for name, settings in _by_dotted_name(outer, nested):
-                for twice in flat.get(name, {}).keys() & settings.keys():
-                    raise ValueError(f"{twice} of {name} is given twice, dotted and nested")
-                flat[name] = flat.get(name, {}) | settings
-        return flat
+        return by_dotted_names(given)
 
 
-def _by_dotted_name(name: str, given: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+def by_dotted_names(overrides: Any) -> Any:
+    """`pulumi config set --path` writes "enrich.tagger" as {"enrich": {"tagger": …}}."""
+    is_map = isinstance(overrides, Mapping)
+    if not (is_map and all(isinstance(each, Mapping) for each in overrides.values())):
+        return overrides
+    flat: dict[str, dict[str, Any]] = {}
+    for outer, nested in overrides.items():
+        for name, settings in _flattened(outer, nested):
+            for twice in flat.get(name, {}).keys() & settings.keys():
+                raise ValueError(f"{twice} of {name} is given twice, dotted and nested")
+            flat[name] = flat.get(name, {}) | settings
+    return flat
+
+
+def _flattened(name: str, given: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     inner = {k: v for k, v in given.items() if isinstance(v, Mapping) and k not in _MAP_SETTINGS}
     if len(given) > len(inner) or not given:
         yield name, {key: value for key, value in given.items() if key not in inner}
     for key, nested in inner.items():
-        yield from _by_dotted_name(f"{name}.{key}", nested)
+        yield from _flattened(f"{name}.{key}", nested)

@@ -1,9 +1,17 @@
 """Validates keywords and stack config, with errors that name the key."""
 
+import json
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from fanfold.contract.suggest import suggest
 from pulumi_fanfold import pulumi_internals
@@ -30,6 +38,12 @@ class Model(BaseModel):
             if key not in cls.model_fields:
                 raise ValueError(f"{key!r} is unknown. {suggest(str(key), cls.model_fields)}")
         return given
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _from_the_terminal(cls, given: Any) -> Any:
+        """`pulumi config set --path` stores these two as text."""
+        return json.loads(given) if isinstance(given, str) and given in ("null", "[]") else given
 
 
 _M = TypeVar("_M", bound=BaseModel)

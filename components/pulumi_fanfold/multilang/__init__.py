@@ -11,6 +11,7 @@ from pulumi_fanfold.components.base import Component
 from pulumi_fanfold.multilang import arguments
 from pulumi_fanfold.multilang.convert import FANOUT_BUCKETS_BY_TOPIC, keywords
 from pulumi_fanfold.wiring import grants
+from pulumi_fanfold.wiring.mistakes import reporting_mistakes
 
 
 class _Hosted(Component):
@@ -132,3 +133,7 @@ COMPONENTS: list[type[pulumi.ComponentResource]] = [
     Runs,
     SprayFanout,
 ]
+
+for _hosted in COMPONENTS:
+    # The program's line is in another process.
+    _hosted.__init__ = reporting_mistakes(_hosted.__init__, names_line=False)  # type: ignore[method-assign]

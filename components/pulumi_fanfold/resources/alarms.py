@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pulumi
 import pulumi_aws as aws
@@ -10,8 +11,10 @@ from pulumi import Input, Output
 from fanfold.contract.codec import digest
 from fanfold.contract.names import child_name
 from pulumi_fanfold import pulumi_internals
+from pulumi_fanfold.resources.children import secret_outputs
 from pulumi_fanfold.resources.context import Context
-from pulumi_fanfold.wiring.outputs import concat
+from pulumi_fanfold.resources.stack_wide import Site, aliases, site_of
+from pulumi_fanfold.wiring.outputs import concat, when_known
 
 
 def alarm(
@@ -42,18 +45,48 @@ def alarm(
         threshold=threshold,
         treat_missing_data="notBreaching",
         alarm_actions=[
-            context.program.shared(("alarms", context.place.provider), lambda: _topic(context))
+            context.program.shared(("alarm action", context.name), lambda: _topic_arn(context))
         ],
         tags=context.tags(),
     )
 
 
-def _topic(context: Context) -> Output[str]:
+def _topic_arn(context: Context) -> Input[str]:
+    program = context.program
+    if given := program.config.alarms.topic:
+        return when_known(_in_region, _as_configured(given), context.place.region)
+    if program.is_hosted:
+        name = child_name(context.name, "alarms")
+        return _create_topic(context, [name], context.children.options()).arn
+
+    def topic_at(site: Site, region: str | None = None) -> "aws.sns.Topic":
+        opts = pulumi.ResourceOptions(provider=site.provider)
+        return program.shared(
+            ("alarms", site.suffix),
+            lambda: _create_topic(context, site.names("alarms"), opts, region),
+        )
+
+    def near_the_component(site: Site) -> Input[str]:
+        topic = topic_at(site)
+
+        # A component's own transform moves its alarms, and not the topic that they share.
+        def choose(topics_region: str, region: str, account: str) -> Any:
+            elsewhere = Site(site.provider, (region, account))
+            return topic.arn if region == topics_region else topic_at(elsewhere, region).arn
+
+        return when_known(choose, topic.region, context.bucket.region, context.place.account)
+
+    return site_of(context).apply(near_the_component)
+
+
+def _create_topic(
+    context: Context, names: list[str], opts: pulumi.ResourceOptions, region: str | None = None
+) -> "aws.sns.Topic":
+    """`names` has the topic's name, and then those that it may have had."""
     config = context.program.config
-    if given := config.alarms.topic:
-        return context.place.region.apply(lambda region: _in_region(given, region))
-    name, opts = context.stack_wide("alarms")
-    topic = aws.sns.Topic(name, tags=config.defaults.get("tags", {}), opts=opts)
+    tags = config.defaults.get("tags", {})
+    opts.aliases, opts.additional_secret_outputs = aliases(names), secret_outputs(tags)
+    topic = aws.sns.Topic(names[0], tags=tags, region=region, opts=opts)
     emails = [("email", address) for address in config.alarms.emails]
     others = [(each.protocol, each.endpoint) for each in config.alarms.subscriptions]
     if not (emails or others) and pulumi.runtime.is_dry_run():
@@ -62,17 +95,22 @@ def _topic(context: Context) -> Output[str]:
             "days. Run: pulumi config set --path 'fanfold:alarms.emails[0]' you@example.com",
             topic,
         )
-    is_secret = pulumi_internals.is_config_secret("fanfold:alarms")
     for protocol, endpoint in dict.fromkeys([*emails, *others]):
+        # An endpoint may hold a token, which a resource's name would show.
+        own_names = [child_name(name, protocol, digest(endpoint)[:8]) for name in names]
         aws.sns.TopicSubscription(
-            # An endpoint may hold a token, which a resource's name would show.
-            child_name(name, protocol, digest(endpoint)[:8]),
+            own_names[0],
             topic=topic.arn,
             protocol=protocol,
-            endpoint=Output.secret(endpoint) if is_secret or "http" in protocol else endpoint,
-            opts=pulumi.ResourceOptions(parent=topic),
+            endpoint=Output.secret(endpoint) if "http" in protocol else _as_configured(endpoint),
+            region=region,
+            opts=pulumi.ResourceOptions(parent=topic, aliases=aliases(own_names)),
         )
-    return topic.arn
+    return topic
+
+
+def _as_configured(text: str) -> Input[str]:
+    return Output.secret(text) if pulumi_internals.is_config_secret("fanfold:alarms") else text
 
 
 def _in_region(topic: str, region: str) -> str:

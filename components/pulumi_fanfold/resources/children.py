@@ -1,6 +1,6 @@
 """Declares a component's child resources, with the names and options that they share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import pulumi
@@ -8,6 +8,11 @@ import pulumi
 from fanfold.contract.names import child_name
 
 _R = TypeVar("_R", bound=pulumi.Resource)
+
+
+def secret_outputs(tags: Mapping[str, Any]) -> list[str] | None:
+    """The provider repeats a resource's tags in another output, which must keep their secrets."""
+    return ["tags_all"] if any(isinstance(each, pulumi.Output) for each in tags.values()) else None
 
 
 class Children:
@@ -35,6 +40,7 @@ class Children:
     ) -> _R:
         make: Any = kind
         opts = self.options(after)
+        opts.additional_secret_outputs = secret_outputs(inputs.get("tags", {}))
         for key, former in self.former_keys.items():
             if any(key in part for part in name):
                 was = child_name(self._name, *(part.replace(key, former) for part in name))

@@ -7,7 +7,7 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Input, Output
 
-from fanfold.contract.names import child_name, function_name, slug
+from fanfold.contract.names import function_name, slug
 from pulumi_fanfold.config.inheritance import ComponentSettings
 from pulumi_fanfold.config.settings import Settings
 from pulumi_fanfold.program import Program
@@ -40,9 +40,10 @@ class Context:
         self.to = to
         self.downstream = downstream_of(name, to)
         """The `All`s and the `Runs` that wait for what this component sends on."""
-        self.place = Place(children.parent, name, program)
         self.manifest = ManifestBuilder(name, to)
-        self.bucket = self.add(aws.s3.Bucket, "bucket", force_destroy=True, tags=self.tags())
+        self.bucket = children.add(aws.s3.Bucket, "bucket", force_destroy=True, tags=self.tags())
+        self.place = Place(children.parent, name, program, self.bucket)
+        expect_names(self.bucket, None, self.place)
         self.functions: dict[str, aws.lambda_.Function] = {}
         self.function_configs: dict[str, list[pulumi.Resource]] = {}
         """What configures each function. Nothing may invoke the function before these exist."""
@@ -61,8 +62,7 @@ class Context:
     ) -> _R:
         """Declare a child. The name becomes part of its URN, so changing it replaces the child."""
         resource = self.children.add(kind, *name, after=after, **inputs)
-        if pulumi.runtime.is_dry_run():
-            expect_names(resource, inputs.get("name"), self.place)
+        expect_names(resource, inputs.get("name"), self.place)
         return resource
 
     def whole_functions(self, keys: Iterable[str]) -> list[pulumi.Resource]:
@@ -86,11 +86,3 @@ class Context:
 
     def queue_target(self, queue: "aws.sqs.Queue") -> Target:
         return own_target(self.name, "queue", queue.arn, self.bucket, url=queue.url)
-
-    def stack_wide(self, name: str) -> tuple[str, pulumi.ResourceOptions]:
-        """The name and options of a resource that the components of one provider share."""
-        if self.program.is_hosted:
-            return child_name(self.name, name), self.children.options()
-        provider = self.place.provider
-        suffix = [provider.pulumi_resource_name] if provider else []
-        return child_name(f"fanfold-{name}", *suffix), pulumi.ResourceOptions(provider=provider)

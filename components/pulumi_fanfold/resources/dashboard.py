@@ -5,27 +5,51 @@ from typing import Any
 
 import pulumi
 import pulumi_aws as aws
+from pulumi import Input
 
 from fanfold.contract.names import child_name
 from pulumi_fanfold.resources.context import Context
-from pulumi_fanfold.wiring.outputs import concat, json_text
+from pulumi_fanfold.resources.place import providers_in_use
+from pulumi_fanfold.resources.stack_wide import Site, aliases, site_of
+from pulumi_fanfold.wiring.outputs import concat, json_text, when_known
+
+_NAME = "fanfold-dashboard"
 
 
 def add_to_dashboard(context: Context) -> None:
-    """Each provider has one dashboard, which is declared when all of its components are."""
-    components: list[Context] = context.program.shared(("dashboard", context.place.provider), list)
+    """Each account and region has one dashboard, declared when all of its components are."""
+    if context.program.is_hosted:
+        name = child_name(context.name, "dashboard")
+        # A component that replaces one of the same name exists beside it for a while.
+        _create([context], name, context.bucket.bucket, context.children.options())
+        return
+    components: list[Context] = context.program.shared("on the dashboard", list)
     components.append(context)
     if len(components) == 1:
-        context.program.at_end(lambda: _create(components))
+        context.program.at_end(lambda: _create_all([*components]))
 
 
-def _create(components: Sequence[Context]) -> None:
-    name, opts = components[0].stack_wide("dashboard")
+def _create_all(components: Sequence[Context]) -> None:
+    def create(sites: list[Site]) -> None:
+        for suffix, site in {site.suffix: site for site in sites}.items():
+            there = [c for c, its in zip(components, sites, strict=True) if its.suffix == suffix]
+            names = site.names("dashboard")
+            opts = pulumi.ResourceOptions(provider=site.provider, aliases=aliases(names))
+            # With the provider's region, the name does not change with the components.
+            region = providers_in_use(there[0].program)[site.provider].region
+            _create(there, names[0], concat(region, "--", _NAME), opts)
+
+    when_known(create, [site_of(each) for each in components])
+
+
+def _create(
+    components: Sequence[Context], name: str, unique: Input[str], opts: pulumi.ResourceOptions
+) -> None:
     body = json_text({"widgets": [widget for each in components for widget in _row(each)]})
     # Dashboards are not auto-named, and all regions of an account share their names.
     stack = child_name(pulumi.get_project(), pulumi.get_stack())
-    unique = concat(stack, "--", components[0].place.region, "--", name)
-    aws.cloudwatch.Dashboard(name, dashboard_name=unique, dashboard_body=body, opts=opts)
+    whole = concat(stack, "--", unique)
+    aws.cloudwatch.Dashboard(name, dashboard_name=whole, dashboard_body=body, opts=opts)
 
 
 def _row(context: Context) -> list[dict[str, Any]]:

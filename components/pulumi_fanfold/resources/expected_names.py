@@ -25,6 +25,8 @@ _ARNS = {
 
 
 def expect_names(resource: pulumi.Resource, given_name: Input[str] | None, place: Place) -> None:
+    if not pulumi.runtime.is_dry_run():
+        return
     name = resource.pulumi_resource_name + _SUFFIX if given_name is None else given_name
     made: Any = resource
     kind = type(resource).__name__

@@ -36,7 +36,8 @@ def create_role(
         permissions_boundary=(settings or context.settings.own)["permissions_boundary"],
         tags=context.tags(settings),
     )
-    return role, attach_policy(context, name, role.name, allowed)
+    checked: Input[str] = after_checks(role.name, context.place.check_account(role.arn))
+    return role, attach_policy(context, name, checked, allowed)
 
 
 def attach_policy(

@@ -12,6 +12,7 @@ import pulumi
 from pulumi import Input, Output
 
 from pulumi_fanfold import pulumi_internals
+from pulumi_fanfold.wiring.mistakes import call_deferred
 
 _T = TypeVar("_T")
 # An Output carries, in this attribute, the function and the values that it is made from.
@@ -30,7 +31,7 @@ def when_known(function: Callable[..., _T], *values: Any) -> Input[_T]:
 
     def call(known: list[Any]) -> _T:
         by_id = dict(zip(pending, known, strict=True))
-        return function(*_replace(snapshot, lambda output: by_id[id(output)]))
+        return call_deferred(function, *_replace(snapshot, lambda output: by_id[id(output)]))
 
     def call_unless_skipped(known: list[Any]) -> Any:
         empty = [each for each, value in zip(pending.values(), known, strict=True) if value is None]
@@ -50,6 +51,16 @@ def when_known(function: Callable[..., _T], *values: Any) -> Input[_T]:
 
 def awaited(value: Awaitable[_T]) -> Output[_T]:
     return Output.from_input(value)
+
+
+def known_or(output: Output[_T], fallback: Output[_T]) -> Output[_T]:
+    """The output, unless it is unknown or its resource is skipped."""
+
+    async def has_value() -> bool:
+        is_known, value = await pulumi_internals.value_if_known(output)
+        return is_known and value is not None
+
+    return awaited(has_value()).apply(lambda has: output if has else fallback)
 
 
 def optional(resource: pulumi.CustomResource, attribute: str) -> Output[Any]:
@@ -79,7 +90,7 @@ def check_size(check: Callable[..., None], *values: Any) -> Input[None]:
         return when_known(check, *values)
 
     async def run() -> None:
-        check(*await _estimate(values, {}))
+        call_deferred(check, *await _estimate(values, {}))
 
     return Output.from_input(run())
 

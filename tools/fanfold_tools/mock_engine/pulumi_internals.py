@@ -23,6 +23,7 @@ from google.protobuf.empty_pb2 import Empty  # type: ignore[import-untyped]
 from fanfold.aws.cloud import collector_paused
 from fanfold_tools.mock_engine.deployment import DEFAULT_REGION, Deployment, Resource
 from fanfold_tools.mock_engine.project import Project
+from pulumi_fanfold.wiring.mistakes import Mistake
 
 NEEDED = {
     "pulumi._types": "_py_properties",
@@ -123,7 +124,9 @@ def run(
                 each.close()
         if monitor.errors:
             gc.collect()
-            raise monitor.errors[0]
+            error = monitor.errors[0]
+            # Only Pulumi's own output is better off without a check's type and traceback.
+            raise error.original if isinstance(error, Mistake) else error
 
 
 async def _run(main: Callable[[], Any], project: Project, monitor: "_Monitor", dry: bool) -> None:
