@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
+from fanfold.contract.limits import DAY
 from fanfold.contract.sizes import Sizes
 from fanfold_tools.memory.blueprint import Blueprint, Function, Json
 from fanfold_tools.memory.errors import Abort, AwsError, NotModelled
@@ -38,6 +39,9 @@ class Account:
     sandbox_class = Sandbox
     sizes = Sizes()
     pace = Pace()
+    # A test that skips a month should still find its dead letters and its results.
+    keeps_dead_letters = True
+    expiry_lag: float = DAY  # by how long rows and objects outlive their time
 
     def __init__(self, seed: int = 0, start: datetime = START) -> None:
         self.world = World(seed, start.timestamp())
@@ -47,6 +51,7 @@ class Account:
         # If set, it gives each function's handler, and none of the user's code is imported.
         self.handlers: Callable[[Function], Callable[..., Any]] | None = None
         self.blueprints: list[Blueprint] = []
+        self.stacks: list[Any] = []  # one for each blueprint
         self.calls: Counter[str] = Counter()
         self.handled: dict[str, list[Any]] = defaultdict(list)  # by function's ARN
         self.arrivals: dict[str, list[str]] = {}  # bodies, by ARN of a queue, topic or bus

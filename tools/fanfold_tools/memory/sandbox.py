@@ -10,7 +10,7 @@ from fanfold.aws.cloud import Cloud
 from fanfold.contract.message import Message
 from fanfold.entries import start
 from fanfold.execution import importer
-from fanfold.execution.host import Host
+from fanfold.execution.host import Host, users_frames
 from fanfold.execution.runtime import Runtime
 from fanfold_tools.memory.blueprint import Function, Json
 from fanfold_tools.memory.client import Client
@@ -72,19 +72,8 @@ class InProcessHost(Host):
         self.sandbox.account.handled[self.sandbox.function.arn].append(message.payload)
 
     def raised(self, message: Message, error: BaseException) -> None:
-        text = "".join(traceback.format_exception(type(error), error, _own_frames(error)))
+        text = "".join(traceback.format_exception(type(error), error, users_frames(error)))
         self.sandbox.account.errors[str(self.sandbox.function), message.id] = text
-
-
-def _own_frames(error: BaseException) -> Any:
-    """The traceback from the user's first frame on."""
-    frames = error.__traceback__
-    while frames and frames.tb_next:
-        package = frames.tb_frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("fanfold", "fanfold_tools", "asyncio"):
-            break
-        frames = frames.tb_next
-    return frames
 
 
 class Sandbox(Cloud):

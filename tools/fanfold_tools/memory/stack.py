@@ -57,6 +57,7 @@ class MemoryStack(Stack):
         super().__init__(cloud.client, self.deployment.project, self.deployment.stack, cloud)
         self._blueprint = blueprint
         account.deploy(blueprint)
+        self._join(account.stacks)
 
     def deploy(
         self, program: Program, *, config: Mapping[str, Any] | None = None, stack: str = "dev"

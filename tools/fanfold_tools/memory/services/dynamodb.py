@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from fanfold.contract.limits import DAY, KB, MB
+from fanfold.contract.limits import KB, MB
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
 from fanfold_tools.memory.errors import AwsError, require
 from fanfold_tools.memory.services import expressions
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account
 
 _ITEM_BYTES, _TRANSACTION_BYTES, _MOST_KEYS = 400 * KB, 4 * MB, 100
+_SWEEP_SECONDS = 600
 _IMAGES = {"NEW_IMAGE": ["New"], "OLD_IMAGE": ["Old"], "NEW_AND_OLD_IMAGES": ["New", "Old"]}
 
 
@@ -58,12 +59,12 @@ class Table:
             for read in self.readers:
                 read("REMOVE" if new is None else "MODIFY" if old else "INSERT", change)
 
-    def sweep(self, now: float) -> None:
-        """Delete expired items. As on AWS, an item outlives its time by a day or two."""
+    def sweep(self, now: float, lag: float) -> None:
+        """Delete expired items. As on AWS, an item outlives its time, here by one or two `lag`s."""
         if self._expiry and now >= self._next_sweep:
-            self._next_sweep = now + DAY
+            self._next_sweep = now + max(lag, _SWEEP_SECONDS)
             for item in self.items():
-                if float(item.get(self._expiry, {}).get("N", math.inf)) < now - DAY:
+                if float(item.get(self._expiry, {}).get("N", math.inf)) < now - lag:
                     self.set(item, None)
 
 
@@ -85,7 +86,7 @@ class DynamoDB:
         table = self.tables.get(name_or_arn.rpartition("/")[2])
         if table is None:
             raise AwsError("ResourceNotFoundException", f"There is no table {name_or_arn}.")
-        table.sweep(self.world.now)
+        table.sweep(self.world.now, self.account.expiry_lag)
         return table
 
     def get_item(self, caller: Caller, TableName: str, Key: Json, **request: Any) -> Json:

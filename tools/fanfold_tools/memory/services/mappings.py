@@ -59,6 +59,7 @@ class QueueMapping(Mapping):
     def __init__(self, account: "Account", function: Function, outputs: Json) -> None:
         super().__init__(account, function, outputs)
         self._queue = account.sqs.queue(self.source)
+        self._queue.has_a_mapping = True
         self._size: int = outputs.get("batchSize", BATCH_ENTRIES)
         self._limit = (outputs.get("scalingConfig") or {}).get("maximumConcurrency", math.inf)
         self._consumers = 0

@@ -62,6 +62,7 @@ class Queue:
         self.messages: dict[Queued, None] = {}  # an ordered set
         # The mappings that read it. With none, no message in it counts as work.
         self.readers: list[Callable[[], None]] = []
+        self.has_a_mapping = False  # even one that is switched off
         self._outputs = outputs
         self._holds_timers = (outputs.get("tags") or {}).get("fanfold:delayed") == "timers"
         self._visible: deque[Queued] = deque()  # of a standard queue
@@ -154,7 +155,7 @@ class Queue:
         ready = self._next_in_order(most) if self.is_fifo else self._visible
         while ready and len(batch) < most and (most_bytes := most_bytes - len(ready[0].body)) > 0:
             message = ready.popleft()
-            if message not in self.messages or self._is_spent(message):
+            if message not in self.messages or self._expires(message) or self._is_spent(message):
                 continue
             self._receipts.pop(message.receipt, None)
             message.receives += 1
@@ -177,17 +178,23 @@ class Queue:
                 break
         return ready
 
-    def _is_spent(self, message: Queued) -> bool:
-        """Remove a message that has been received too often, or kept too long."""
+    def _expires(self, message: Queued) -> bool:
+        """Remove a message that has been kept too long."""
         retention = self._outputs.get("messageRetentionSeconds", 4 * DAY)
-        # A dead letter stays, so that a test that skips a month still finds it.
-        if self.readers and self.world.now - message.sent > retention:
-            self.world.note("SQS expires", message.id, "in", self.arn)
-            self.delete(message)
-            return True
+        is_kept = self.account.keeps_dead_letters and not self.has_a_mapping
+        if is_kept or self.world.now - message.sent <= retention:
+            return False
+        self.world.note("SQS expires", message.id, "in", self.arn)
+        self.delete(message)
+        return True
+
+    def _is_spent(self, message: Queued) -> bool:
+        """Move a message that has been received too often to the dead-letter queue."""
         if self.redrive and message.receives >= int(self.redrive["maxReceiveCount"]):
             self.delete(message)
-            moved = replace(message, receipt="", reveal=None)
+            # In a standard queue it keeps its age, and so has less time left as a dead letter.
+            sent = self.world.now if self.is_fifo else message.sent
+            moved = replace(message, receipt="", reveal=None, sent=sent)
             self.account.sqs.queue(self.redrive["deadLetterTargetArn"]).add(moved)
             return True
         return False
@@ -209,6 +216,8 @@ class Queue:
 
     def counts(self) -> list[int]:
         """How many are visible, in flight and delayed."""
+        for message in list(self.messages):
+            self._expires(message)
         hidden = [each for each in self.messages if each.is_hidden]
         in_flight = sum(each.receives > 0 for each in hidden)
         return [len(self.messages) - len(hidden), in_flight, len(hidden) - in_flight]

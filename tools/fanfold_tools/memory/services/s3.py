@@ -176,9 +176,8 @@ class S3:
     def _current(self, name: str, key: str) -> _Object | None:
         bucket = self.buckets[name]
         if found := bucket.objects.get(key):
-            age = self.world.now - found.written
-            # S3 rounds the time of an expiry up to the next midnight.
-            if any(key.startswith(p) and age > (days + 1) * DAY for p, days in bucket.expiries):
+            age = self.world.now - found.written - self.account.expiry_lag
+            if any(key.startswith(p) and age > days * DAY for p, days in bucket.expiries):
                 del bucket.objects[key]
                 return None
         return found
