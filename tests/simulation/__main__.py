@@ -11,55 +11,67 @@ from functools import partial
 
 from simulation.sabotage import hunt, without
 from simulation.scenarios import SABOTAGE, SCENARIOS
-from simulation.schedule import play
+from simulation.schedule import GENERATED, SEEDS_A_PROGRAM, play
 
 # They are shared among the scenarios, so that adding one does not make the run longer.
 _ALL_RUNS = 10_000
-_SEEDS_A_ROUND = 10
+_GENERATED_RUNS = 1000
+_SEEDS_A_ROUND = SEEDS_A_PROGRAM
+_NAMES = [*SCENARIOS, GENERATED]
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m simulation", description=__doc__)
-    share = _ALL_RUNS // len(SCENARIOS)
     parser.add_argument("scenario", nargs="?", help="its name, or a part of several names")
-    parser.add_argument("--runs", type=int, default=share, help="schedules for each scenario")
+    parser.add_argument("--runs", type=int, help="schedules for each scenario")
     parser.add_argument("--seed", type=int, help="print this one schedule of the scenario")
+    parser.add_argument("--calls", action="store_true", help="with a generated --seed: each call")
     parser.add_argument("--without", choices=SABOTAGE, help="with --seed: a safeguard to take out")
     parser.add_argument("--minutes", type=float, help="play fresh seeds for this long instead")
     parser.add_argument("--cores", type=int, default=multiprocessing.cpu_count())
     given = parser.parse_args()
-    if given.runs < 1:
+    if given.runs is not None and given.runs < 1:
         parser.error("--runs must be at least 1")
     if given.seed is not None:
-        if given.scenario not in SCENARIOS:
-            parser.error(f"--seed needs the whole name of a scenario: {'; '.join(SCENARIOS)}")
+        if given.scenario not in _NAMES:
+            parser.error(f"--seed needs the whole name of a scenario: {'; '.join(_NAMES)}")
         with without(given.without) if given.without else nullcontext():
-            return bool(_replay(given.scenario, given.seed).violation)
+            return bool(_replay(given.scenario, given.seed, given.calls).violation)
     if given.without:
         parser.error("--without needs --seed")
-    names = [name for name in SCENARIOS if (given.scenario or "") in name]
+    names = [name for name in _NAMES if (given.scenario or "") in name]
     if not names:
-        parser.error(f"no scenario has {given.scenario!r} in its name: {'; '.join(SCENARIOS)}")
+        parser.error(f"no scenario has {given.scenario!r} in its name: {'; '.join(_NAMES)}")
     safeguards = [] if given.scenario else list(SABOTAGE)
     began = time.monotonic()
-    # A scenario to a task, so that each program is deployed once.
-    with multiprocessing.Pool(min(len(names), given.cores)) as pool:
+    with multiprocessing.Pool(given.cores) as pool:
         if given.minutes:
             return _report(_play_fresh(pool, names, given.minutes), time.monotonic() - began)
-        played = pool.imap(partial(_play_all, seeds=range(given.runs)), names)
+        played = pool.starmap(_play_all, _tasks(names, given.runs), chunksize=1)
         failed = _report([each for some in played for each in some], time.monotonic() - began)
         return failed or not _report_hunts(safeguards, pool.map(hunt, safeguards, chunksize=1))
+
+
+def _tasks(names, runs):
+    """A task has the seeds of one program, so that each program is deployed once."""
+    for name in names:
+        if name == GENERATED:
+            seeds = range(runs or _GENERATED_RUNS)
+            yield from ((name, seeds[n : n + SEEDS_A_PROGRAM]) for n in seeds[::SEEDS_A_PROGRAM])
+        else:
+            yield name, range(runs or _ALL_RUNS // len(SCENARIOS))
 
 
 def _play_all(scenario, seeds):
     outcomes = [play(scenario, seed) for seed in seeds]
     # One set stands for all of theirs, which would fill the memory in a long run.
     sites = set().union(*(outcome.sites for outcome in outcomes))
-    return [outcome._replace(sites=sites) for outcome in outcomes]
+    return [outcome._replace(sites=sites, story=[]) for outcome in outcomes]
 
 
 def _play_fresh(pool, names, minutes):
-    end, first, outcomes = time.monotonic() + 60 * minutes, random.randrange(10**6, 10**12), []
+    end, outcomes = time.monotonic() + 60 * minutes, []
+    first = random.randrange(10**6, 10**12, _SEEDS_A_ROUND)
     print(f"Seeds from {first}", flush=True)
     while time.monotonic() < end:
         seeds, first = range(first, first + _SEEDS_A_ROUND), first + _SEEDS_A_ROUND
@@ -70,10 +82,10 @@ def _play_fresh(pool, names, minutes):
     return outcomes
 
 
-def _replay(scenario, seed):
+def _replay(scenario, seed, each_call):
     trace = []
     outcome = play(scenario, seed, trace)
-    print(*trace, sep="\n")
+    print(*(trace if each_call else outcome.story or trace), sep="\n")
     return outcome
 
 

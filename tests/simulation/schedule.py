@@ -4,7 +4,7 @@ import shlex
 import traceback
 import zlib
 from collections import Counter
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from fanfold.contract.errors import Refused
@@ -15,9 +15,14 @@ from fanfold_tools.memory.faults import HARMFUL, HARMLESS
 from fanfold_tools.memory.services.mappings import Pace
 from simulation import checks
 from simulation.aws import Aws
+from simulation.generated.history import History
+from simulation.generated.programs import program_of
 from simulation.scenarios import SCENARIOS
 from simulation.script import Violation, require
 
+GENERATED = "generated"
+# Deploying a program takes longer than a history does, so neighbouring seeds share one.
+SEEDS_A_PROGRAM = 10
 # A loop hands over every three turns.
 _CONFIG = {"fanfold:advanced": {"loop_hand_over_events": 27}}
 # Small values, so that a few items cross every boundary.
@@ -44,6 +49,7 @@ class Outcome(NamedTuple):
     violation: str
     faults: Counter
     sites: set
+    story: list  # of a generated program: what the operator did and saw
 
     @property
     def replay_command(self):
@@ -57,6 +63,12 @@ def deployed(scenario):
     return blueprint_of(SCENARIOS[scenario].program, _CONFIG)
 
 
+@lru_cache(1)
+def _generated(number):
+    program = program_of(number)
+    return program, blueprint_of(program.declare, _CONFIG)
+
+
 def play(scenario, seed, trace=None):
     # With the name in it, each scenario meets other faults than its neighbours do.
     aws = Aws(zlib.crc32(scenario.encode()) + seed)
@@ -66,20 +78,32 @@ def play(scenario, seed, trace=None):
     aws.pace = Pace(random.randint(1, 4), random.randint(1, 4), random.random() < 0.3)
     sizes = {name: random.choice(small) for name, small in _SMALL.items() if random.random() < 0.6}
     aws.sizes, violation = Sizes(**sizes), ""
-    _choose_faults(aws, deployed(scenario))
-    aws.start(deployed(scenario))
+    is_generated, story = scenario == GENERATED, []
+    program, blueprint = (
+        _generated(seed // SEEDS_A_PROGRAM) if is_generated else (None, deployed(scenario))
+    )
+    # Half of the histories meet no faults, so that a plain bug has a plain story.
+    if not is_generated or seed % 2:
+        _choose_faults(aws, blueprint)
+    aws.start(blueprint)
     world.note(f"scenario {scenario!r}, sizes {sizes}, fault rates {aws.faults.rates}")
     try:
-        script.story = SCENARIOS[scenario].story(aws)
-        _tell(script.story)
+        if is_generated:
+            script.trouble = random.choice((0.1, 0.3))
+            History(aws, program, story).tell()
+        else:
+            script.story = SCENARIOS[scenario].story(aws)
+            _tell(script.story)
     except (Violation, NotModelled, Refused, TimeoutError) as broken:
         violation = str(broken)
         if broken.__cause__:
             world.note(*traceback.format_exception(broken.__cause__))
         world.note("VIOLATION", violation)
+        if is_generated:
+            story.append(f"VIOLATION {violation}")
     finally:
         world.close()
-    return Outcome(scenario, seed, violation, aws.faults.injected, aws.sites)
+    return Outcome(scenario, seed, violation, aws.faults.injected, aws.sites, story)
 
 
 def _choose_faults(aws, blueprint):

@@ -1,0 +1,184 @@
+"""Someone who sends work to a program, and looks after it with the `fanfold` command."""
+
+from fanfold_tools.operations.joins import open_joins
+from simulation.checks import is_unmatched
+from simulation.generated.commands import run_command
+from simulation.generated.handlers import payload_of
+from simulation.generated.programs import RUNS
+from simulation.generated.record import Job, Mishap
+from simulation.generated.shapes import DAY, Keyed
+
+_LETTER_DAYS = 14
+_MOST_JOBS = 6
+
+
+class Operator:
+    """Each of `MOVES` names a method, which does nothing if there is nothing to do it to."""
+
+    MOVES = (
+        *("send", "send_again", "reuse_id", "reuse_chain"),
+        *("redrive", "drop", "abandon", "close", "cancel", "cancel_by_api"),
+        *("pause", "unpause", "mend", "unmend"),
+    )
+
+    def __init__(self, aws, program, record, say):
+        self.stack, self.script, self.world = aws.stack, aws.script, aws.world
+        self.program, self.record, self.say = program, record, say
+        self.random = aws.world.random
+        self.letters = []  # as of the last look
+        self.paused = set()
+        self.cancelled = {}  # when, by chain, unless the chain has been sent to since
+        self._seen = {}  # the letters that may still be there, by id
+
+    def look(self):
+        """Read the dead letters."""
+        self.letters = self.stack.dead_letters()
+        present = {letter.letter_id: letter for letter in self.letters}
+        for key, letter in present.items():
+            if key not in self._seen:
+                item = "" if letter.index is None else f", item {letter.index}"
+                self.say(
+                    f"  dead letter in {letter.where} ({letter.chain}{item}): {letter.error:.90}"
+                )
+            mishap = Mishap.LATE if is_unmatched(letter) else Mishap.FAILED
+            for chain in self.chains_of(letter):
+                self.record.befell(chain, letter.component, mishap)
+        for letter in (letter for key, letter in self._seen.items() if key not in present):
+            if self.world.now > letter.sent_at + _LETTER_DAYS * DAY:
+                self.say(f"  the dead letter in {letter.where} ({letter.chain}) has expired")
+                for job in (j for c in self.chains_of(letter) for j in self.record.jobs_of(c)):
+                    job.is_written_off |= self.holds_up(letter)
+        self._seen = present
+
+    def chains_of(self, letter):
+        """A letter that stands for a reducer's stream, or for a keyed group, may be anyone's."""
+        is_known = self.record.jobs_of(letter.chain) and not self._is_keyed(letter.component)
+        return [letter.chain] if is_known else sorted({job.chain for job in self.record.jobs})
+
+    def holds_up(self, letter):
+        """Whether a job may be waiting for this letter."""
+        if is_unmatched(letter):
+            return self.record.is_reused(letter.chain) or self._is_keyed(letter.component)
+        return not letter.component.startswith("side")
+
+    def send(self, **identity):
+        if len(self.record.jobs) == _MOST_JOBS:
+            return
+        name, named = f"job{len(self.record.jobs)}", {"id": f"order-{len(self.record.jobs)}"}
+        identity = identity or self.random.choice(({}, named, named))
+        payload, now = payload_of(name, self.random), self.world.now
+        chain = self._send(payload, identity)
+        self.record.jobs.append(Job(payload, identity.get("id"), chain, now))
+
+    def send_again(self):
+        if job := self._pick([job for job in self.record.jobs if job.id]):
+            self._send(job.payload, {"id": job.id})
+            job.sends += 1
+
+    def reuse_id(self):
+        if job := self._pick([job for job in self.record.jobs if job.id]):
+            self.send(id=job.id)
+
+    def reuse_chain(self):
+        if job := self._pick(self.record.jobs):
+            self.send(chain=job.chain)
+
+    def redrive(self, letter=None):
+        if letter := letter or self._pick(self.letters):
+            self._take("redrive", letter)
+
+    def drop(self):
+        if letter := self._pick(self.letters):
+            if self.holds_up(letter):
+                for chain in self.chains_of(letter):
+                    self.record.befell(chain, letter.component, Mishap.DROPPED)
+            self._take("drop", letter)
+
+    def abandon(self):
+        if join := self._pick(list(open_joins(self.stack))):
+            self._end_group("abandon", join, Mishap.DROPPED)
+
+    def close(self, join=None):
+        if join := join or self._pick(list(open_joins(self.stack))):
+            self._end_group("close", join, Mishap.CLOSED, "--yes")
+
+    def cancel(self, by_api=False):
+        if not (self.program.has_runs and (job := self._pick(self.record.jobs))):
+            return
+        before = self.state(job.chain)
+        if not by_api:
+            self._command("cancel", job.chain)
+        elif before:
+            self.say(f"fanfold.cancel({job.chain!r}) gives {self.stack.cancel(RUNS, job.chain)}")
+        if before != "cancelled" and self.state(job.chain) == "cancelled":
+            self.cancelled[job.chain] = self.world.now
+            for each in self.record.jobs_of(job.chain):
+                each.is_written_off = True
+                for component in self.stack.manifests:
+                    each.mishaps[component] |= {Mishap.DROPPED, Mishap.FAILED}
+
+    def cancel_by_api(self):
+        self.cancel(by_api=True)
+
+    def pause(self):
+        if not self.paused:
+            self.paused.add(component := self._pick(sorted(self.stack.manifests)))
+            self._command("pause", component)
+
+    def unpause(self):
+        while self.paused:
+            self._command("unpause", self.paused.pop())
+            self._moved(job.chain for job in self.record.jobs)
+
+    def mend(self):
+        if not self.script.is_mended:
+            self.say("the broken handlers are mended")
+        self.script.is_mended = True
+
+    def unmend(self):
+        if self.script.is_mended:
+            self.say("the handlers that were broken break again")
+        self.script.is_mended = False
+
+    def run_of(self, chain):
+        try:
+            return self.stack.get_run(RUNS, chain)
+        except LookupError:
+            return None
+
+    def state(self, chain):
+        return (run := self.run_of(chain)) and run.state
+
+    def _send(self, payload, identity):
+        chain = self.stack.send(self.program.flow.parts[0].name, payload, **identity)
+        self.say(f"send {payload['text']} with {identity or 'no id'}, in the chain {chain}")
+        self.cancelled.pop(chain, None)
+        self._moved([chain])
+        return chain
+
+    def _take(self, verb, letter):
+        choice = "--function", letter.function, "--chain", letter.chain
+        self._command("dlq", verb, letter.component, *choice)
+        self._moved(self.chains_of(letter))
+
+    def _end_group(self, verb, join, mishap, *more):
+        for chain in self.chains_of(join):
+            self.record.befell(chain, join.component, mishap)
+        self._command("join", verb, join.component, "--group", join.group, *more)
+        self._moved(self.chains_of(join))
+
+    def _command(self, *words):
+        self.say(f"fanfold {' '.join(words)}")
+        if error := run_command(self.stack, *words):
+            self.say(f"  Error: {error}")
+        self.look()
+
+    def _moved(self, chains):
+        self.record.last_moved |= dict.fromkeys(chains, self.world.now)
+
+    def _pick(self, choices):
+        return self.random.choice(choices) if choices else None
+
+    def _is_keyed(self, component):
+        last = self.program.flow.parts[-1]
+        return isinstance(last, Keyed) and last.name == component

@@ -1,0 +1,61 @@
+"""Draws a program from a seed."""
+
+import itertools
+import random
+from dataclasses import dataclass
+
+import pulumi_fanfold as ff
+from simulation.generated.shapes import SHAPES, Keyed, Sequence, Worker
+from simulation.story import sink
+
+RUNS = "jobs"
+_DEEPEST = 3  # lists within lists
+_MOST_COMPONENTS = 7  # after which no more lists are drawn
+
+
+@dataclass
+class Program:
+    flow: Sequence
+    has_runs: bool
+
+    def declare(self):
+        self.flow.declare(ff.Runs(RUNS, keep="15d") if self.has_runs else sink())
+
+    def __str__(self):
+        return "\n".join([*self.flow.describe(), f"Runs {RUNS}" if self.has_runs else "no Runs"])
+
+
+class Draw:
+    """What a shape asks for while it is being drawn."""
+
+    def __init__(self, seed):
+        self.choice = random.Random(seed).choice
+        self._numbers = itertools.count(1)
+        self._count = self._depth = 0
+
+    def name(self, kind):
+        self._count = next(self._numbers)
+        return f"{kind}{self._count}"
+
+    def options(self, **choices):
+        """For each keyword, one of its values or, as often as two of them, the default."""
+        drawn = {name: self.choice((*each, None, None)) for name, each in choices.items()}
+        return {name: value for name, value in drawn.items() if value is not None}
+
+    def body(self, lengths=(0, 1, 1, 2)):
+        self._depth += 1
+        parts = [self._shape() for _ in range(self.choice(lengths))]
+        self._depth -= 1
+        return Sequence(parts)
+
+    def _shape(self):
+        may_nest = self._depth <= _DEEPEST and self._count < _MOST_COMPONENTS
+        return self.choice([each for each in SHAPES if may_nest or not each.has_a_list]).draw(self)
+
+
+def program_of(seed):
+    draw = Draw(seed)
+    flow, end = draw.body((1, 1, 2, 2, 3)), draw.choice(("runs", "runs", "runs", "queue", "keyed"))
+    if end == "keyed":
+        flow.parts += [Worker.draw(draw), Keyed.draw(draw)]  # the worker's result has the key
+    return Program(flow, has_runs=end == "runs")

@@ -1,0 +1,25 @@
+import pytest
+
+from simulation.generated.programs import program_of
+from simulation.generated.shapes import SHAPES, Keyed
+from simulation.schedule import GENERATED, SEEDS_A_PROGRAM, play
+
+PROGRAMS = range(12)
+
+
+@pytest.mark.parametrize("number", PROGRAMS)
+def test_no_history_of_a_generated_program_breaks_a_promise(number):
+    for seed in range(number * SEEDS_A_PROGRAM, number * SEEDS_A_PROGRAM + 4):
+        outcome = play(GENERATED, seed)
+        if outcome.violation:
+            pytest.fail("\n".join([*outcome.story, outcome.replay_command]), pytrace=False)
+
+
+def test_those_programs_have_every_shape_with_runs_and_without():
+    programs = [program_of(number) for number in PROGRAMS]
+    assert {type(shape) for each in programs for shape in each.flow.walk()} >= {*SHAPES, Keyed}
+    assert {each.has_runs for each in programs} == {True, False}
+
+
+def test_a_seed_tells_the_same_story_with_a_trace_and_without():
+    assert play(GENERATED, 1).story == play(GENERATED, 1, trace=[]).story
