@@ -66,7 +66,7 @@ def run(
         logs = _Logs(stacks, as_json)
         _start(stacks, messages)
         unfinished = _wait(stacks, logs, timeout)
-        letters = [letter for each in stacks for letter in each.dead_letters()]
+        letters = stacks[0].dead_letters()
         joins = [join for each in stacks for join in open_joins(each, letters)]
         held = [waiting for each in stacks for waiting in held_messages(each)]
         work = logs.activities, letters, joins

@@ -32,7 +32,7 @@ LOCAL_CONFIG = {"fanfold:advanced": {"build_for": "host", "backoff": 0.2}}
 
 
 class LocalStack(Stack):
-    """One deployed program. `wait` and `calls` cover every stack in its emulator."""
+    """One deployed program, beside any others in its emulator."""
 
     def __init__(self, account: "Account", deployment: Deployment) -> None:
         self.region = region = deployment.config.get("aws:region", DEFAULT_REGION)
@@ -44,6 +44,7 @@ class LocalStack(Stack):
         )
         self.endpoint = self._emulator.endpoint
         self.port = self._emulator.port
+        self._join(account.stacks)
 
     def deploy(
         self, program: Program, *, config: Mapping[str, Any] | None = None, stack: str = "dev"
@@ -115,6 +116,7 @@ class Account:
     def __init__(self, emulator: Emulator) -> None:
         self.emulator = emulator
         self.deployments: list[Deployment] = []
+        self.stacks: list[Stack] = []
         self.unnamed: list[str] = []
         self.urns: set[str] = set()
 
