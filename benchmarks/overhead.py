@@ -17,7 +17,8 @@ from report import Goal, table
 
 from app.work import item
 from fanfold.contract.codec import dumps
-from fanfold.contract.message import Message, Scope, encode
+from fanfold.contract.formats import encode
+from fanfold.contract.message import Message, Scope
 from fanfold_tools import local_stack
 from fanfold_tools.local import ACCOUNT
 from fanfold_tools.local.connection import SECRET

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fanfold.aws.cloud import Cloud
 from fanfold.contract import ids
 from fanfold.contract.codec import as_payload, digest
+from fanfold.contract.kinds import Payload
 from fanfold.contract.message import GivenId, Message, check_id
 from fanfold.contract.wiring import Target, read_ref
 from fanfold.execution import current
@@ -90,7 +91,7 @@ def _from_handler(
     return Message(
         message_id if target.runs else handling.message.chain,
         message_id,
-        payload,
+        Payload(payload),
         hops=handling.message.hops + 1,
-        given_id=None if chosen is None else GivenId(chosen, own_id),
+        given_id=None if chosen is None else GivenId(chosen, own_id, digest(payload)),
     )

@@ -14,7 +14,7 @@ _MODULES = {
     "on_error": "steps.on_error",
     "split": "fanout.split",
     "loop_control": "loop.control",
-    "loop_turn": "loop.turn",
+    "loop_turn": "loop.step",
     "join": "reducer.join",
     "condition": "reducer.condition",
     "delay": "waiting.delay",

@@ -107,7 +107,7 @@ def test_drop_ends_the_message_with_no_dead_letter(place):
         assert (run.send(order()).results, run.errors) == ([], [])
 
 
-@pytest.mark.parametrize("after", ["1h", 901, -1, "soon", None, float("nan")])
+@pytest.mark.parametrize("after", ["8d", 604_801, -1, "soon", None, float("nan")])
 def test_a_retry_that_cannot_be_kept_says_what_was_given(after):
     with pytest.raises(ValueError, match=f"fanfold.Retry: after is {after!r}, but"):
         fanfold.Retry(after=after)

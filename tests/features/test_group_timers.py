@@ -3,6 +3,7 @@
 import pulumi_aws as aws
 
 import pulumi_fanfold as ff
+from fanfold.reducer.deadlines import Deadlines
 from fanfold.reducer.groups import Groups
 from fanfold_tools import memory_stack
 
@@ -19,14 +20,14 @@ def test_a_group_that_another_groups_timer_opens_closes_at_its_deadline(monkeypa
         # With the stream silent, the first group's timer places the next two messages. It opens
         # the second group, and then fails to set that group's timer.
         monkeypatch.setattr(Groups, "notice", lambda self, rows: None)
-        failures, start_timer = [ConnectionError()], Groups._start_timer
+        failures, start_timer = [ConnectionError()], Deadlines._set_timer
 
         def fail_once(self, *arguments):
             if failures:
                 raise failures.pop()
             start_timer(self, *arguments)
 
-        monkeypatch.setattr(Groups, "_start_timer", fail_once)
+        monkeypatch.setattr(Deadlines, "_set_timer", fail_once)
         for number in (2, 3):
             stack.advance(1)
             stack.send("pairs", {"key": "k", "n": number})

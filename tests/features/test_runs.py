@@ -270,7 +270,7 @@ def test_a_ref_that_leads_to_runs_is_of_format_2(stack):
 
 def test_a_message_that_was_sent_before_there_was_a_runs_becomes_a_run(stack):
     earlier = stack.manifest("many").entry._replace(runs="", keep_runs=0)
-    stack.sender.start(earlier, stack.start("reader", "x")._replace(chain="old", payload=2))
+    stack.sender.start(earlier, stack.start("reader", "x")._replace(chain="old").with_payload(2))
     assert result(stack, "old") == 2
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import pulumi_fanfold as ff
 from fanfold.contract.message import Message
-from fanfold.transport.run_table import RunTable, Status
+from fanfold.transport.run_table import RunTable, status_of
 from fanfold_tools.memory.errors import AwsError
 from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection
 from fanfold_tools.operations.groups import Group
@@ -106,8 +106,9 @@ def test_each_failure_and_each_redrive_shows(stack, mend):
 def test_a_failure_that_is_reported_after_its_redrive_changes_nothing(stack):
     chain = stack.send("steps", item("order"))
     runs = RunTable(stack.cloud, stack.manifest("jobs").entry)
-    for status in (Status.of("letter", 1, ""), Status.of("letter", 0, "late")):
-        assert not runs.record_markers({0: status.about(Message(chain, chain))})
+    for rounds, error in ((1, ""), (0, "late")):
+        status = status_of(Message(chain, chain), "letter", rounds, error)
+        assert not runs.record_signals({0: status})
     assert state(stack, chain) == "running"
 
 

@@ -11,8 +11,10 @@ from fanfold.aws.bucket import Bucket
 from fanfold.aws.cloud import Cloud
 from fanfold.aws.table import Table
 from fanfold.contract.errors import Failed, Refused
+from fanfold.contract.formats import decode
+from fanfold.contract.kinds import FAILED, Payload
 from fanfold.contract.limits import MAX_ITEMS
-from fanfold.contract.message import FAILED, Message, Scope, decode
+from fanfold.contract.message import Message, Scope
 from fanfold.contract.wiring import Target
 from fanfold.gathered import pages, reduced
 from fanfold.lists import saved as lists
@@ -49,7 +51,7 @@ def table(cloud):
 
 
 def messages(*payloads):
-    return [Message("chain", f"id{n}", payload) for n, payload in enumerate(payloads)]
+    return [Message("chain", f"id{n}", Payload(payload)) for n, payload in enumerate(payloads)]
 
 
 def received(queue):
@@ -61,14 +63,14 @@ def received(queue):
 
 def test_batches_keep_within_their_count_and_size(cloud, queue):
     payloads = [*range(25), *["é" * 110_000] * 6]
-    Sender(cloud, "test", "ours").send([queue], messages(*payloads))
+    assert not Sender(cloud, "test", "ours").try_send([queue], messages(*payloads))
     assert [decode(body, "").payload for body in received(queue)] == payloads
 
 
 def test_a_large_payload_goes_through_the_receivers_bucket(cloud, queue):
-    Sender(cloud, "test", "ours").send([queue], messages("x" * 300_000))
+    Sender(cloud, "test", "ours").send(queue, *messages("x" * 300_000))
     [body] = received(queue)
-    assert Bucket(cloud, "theirs").fetch(decode(body, "").stored) == "x" * 300_000
+    assert Bucket(cloud, "theirs").fetch(decode(body, "").payload.name) == "x" * 300_000
 
 
 def test_a_payload_too_large_for_an_outside_target_fails_alone(cloud, queue):
@@ -97,10 +99,11 @@ def test_only_the_failed_entries_of_a_batch_are_sent_again(cloud, queue, refusal
 
 def test_a_marker_goes_only_where_an_all_waits_for_it(cloud, queue):
     item = Message("chain", "id", scopes=(Scope("group", 0, 2),))
-    failure = item._replace(marker=item.mark(FAILED, "E: x"))
+    failure = item.ended(FAILED, "E: x")
     waiting = queue._replace(open=1, tolerant=True)
-    Sender(cloud, "test").send([queue, queue._replace(open=1), waiting], [failure])
-    assert [decode(body, "").marker for body in received(queue)] == [failure.marker]
+    waiting = waiting._replace(arn=f"{queue.arn}-another")
+    assert not Sender(cloud, "test").try_send([queue, queue._replace(open=1), waiting], [failure])
+    assert [decode(body, "").body for body in received(queue)] == [failure.body]
 
 
 def test_send_from_any_code_uses_the_id_that_it_is_given(cloud, queue, monkeypatch):
@@ -108,7 +111,7 @@ def test_send_from_any_code_uses_the_id_that_it_is_given(cloud, queue, monkeypat
     ref = json.dumps({"fanfold": 1, "entry": queue._asdict()})
     chain = fanfold.send(ref, {"a": 1}, id="order-1")
     [message] = [decode(body, "") for body in received(queue)]
-    assert message._replace(given_id=None) == Message(chain, "order-1", {"a": 1})
+    assert message._replace(given_id=None) == Message(chain, "order-1", Payload({"a": 1}))
     with pytest.raises(ValueError, match="not a component's ref"):
         fanfold.send("orders", {})
 
@@ -141,7 +144,7 @@ def test_conditional_writes_change_nothing_when_their_condition_fails(table):
     assert not table.put_new(key, {"state": "other"})
     assert table.update(key, values={"state": "other"}, expect={"state": "closing"}) is None
     assert not table.transact([table.putting(other, {}), table.putting(key, {})])
-    assert table.existing([key, other]) == {key}
+    assert table.get_many([key, other]).keys() == {key}
 
     changes = {"values": {"open": None}, "defaults": {"state": "x", "total": 5}, "add": {"hint": 2}}
     row = table.update(key, **changes, expect={"timer": None})
@@ -156,7 +159,7 @@ def test_a_reduced_event_passed_on_takes_its_large_members_along(cloud, table, q
     tally = pages.Tally().plus(pages.freeze(table, ours, group, 0), 2)
     event = reduced.build(ours, "join", "chain", group, 2, tally)
 
-    Sender(cloud, "join", "ours").send([queue], messages({"wrapped": event}))
+    Sender(cloud, "join", "ours").send(queue, *messages({"wrapped": event}))
     [body] = received(queue)
     assert list(reduced.members(body["wrapped"], cloud, "theirs")) == payloads
 

@@ -9,7 +9,7 @@ import pytest
 from moto import mock_aws
 
 from fanfold.aws.cloud import Cloud
-from fanfold.contract.message import decode, encode
+from fanfold.contract.formats import decode, encode
 from fanfold.contract.wiring import Target, Wiring
 from fanfold.execution.host import Host
 from fanfold.execution.runtime import Runtime
@@ -98,7 +98,7 @@ def test_deliveries_lost_to_throttles_are_not_attempts(runtime):
     assert queued(runtime, "dlq") == []
     [again] = queued(runtime, "queue")
     assert consume(runtime, fail, {**record(runtime, "b", 5), "body": encode(again, '"a"')}) == []
-    assert [letter.failure["error"] for letter in queued(runtime, "dlq")] == ["KeyError: 'x'"]
+    assert [str(letter.cause.failure) for letter in queued(runtime, "dlq")] == ["KeyError: 'x'"]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_an_old_or_exhausted_message_is_dead_lettered_with_the_cause(runtime, hi
 
     [letter] = queued(runtime, "dlq")
     assert (letter.payload, handled) == ("a", ["b"])
-    assert cause in letter.failure["error"]
+    assert cause in str(letter.cause.failure)
 
 
 def test_a_message_stays_in_its_queue_if_its_dead_letter_cannot_be_written(runtime):
@@ -127,4 +127,4 @@ def test_a_generator_that_stalls_times_out_as_load(runtime):
     runtime.wiring = runtime.wiring._replace(retries=0)
     split.start(runtime)({})
     [letter] = queued(runtime, "dlq")
-    assert letter.failure["error"] == "TimeoutError: the handler timed out after 1 seconds"
+    assert str(letter.cause.failure) == "TimeoutError: the handler timed out after 1 seconds"

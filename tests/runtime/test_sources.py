@@ -67,7 +67,10 @@ def test_a_topics_own_invocation_unwraps_with_its_attributes_and_id():
 
 def test_ids_attributes_and_groups_come_from_the_delivery():
     [fifo] = from_record(sample("snsSqsFifoEvent")["Records"][0], trusted=True)
-    assert (fifo.id, fifo.lane) == ("a7c9d2fa-77fa-5184-9de9-89391027cc7d", "powertools-test")
+    assert (fifo.id, fifo.message_group) == (
+        "a7c9d2fa-77fa-5184-9de9-89391027cc7d",
+        "powertools-test",
+    )
     [plain] = from_record(sample("sqsEvent")["Records"][0], trusted=True)
     assert plain.attributes == {"testAttr": 100}
 

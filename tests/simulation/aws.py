@@ -4,6 +4,7 @@ from collections import Counter
 
 from fanfold.aws.bucket import Bucket
 from fanfold.aws.table import read_row
+from fanfold.contract.kinds import Payload
 from fanfold.contract.message import Message
 from fanfold.gathered.pages import entries_of
 from fanfold_tools.memory.account import Account
@@ -51,7 +52,7 @@ class Aws(Account):
 
     def send(self, target, chain, payload, **fields):
         self.world.note("operator sends", payload["name"])
-        self.stack.sender.send([target], [Message(chain, payload["name"], payload, **fields)])
+        self.stack.sender.send(target, Message(chain, payload["name"], Payload(payload), **fields))
 
     def results(self):
         return self.stack.received(SINK)

@@ -3,7 +3,7 @@
 import json
 
 from fanfold.contract.storage import HEAD_ROWS
-from fanfold.reducer.groups import CLOSING, OPEN, group_of
+from fanfold.reducer.heads import CLOSING, OPEN, group_of
 from simulation.script import require
 
 # Scheduler may be a minute late.

@@ -77,14 +77,17 @@ def test_a_consumer_that_keeps_losing_the_race_does_not_fail():
     assert not aws.dead_letters()
 
 
-def test_a_deadline_put_off_until_the_group_expires_leaves_a_letter_that_says_so():
+def test_a_deadline_that_is_put_off_again_and_again_loses_no_member():
     aws = calm("count", shards=1)
-    aws.send(aws.entry(START), "chain", aws.script.answer(name="only"))
-    for _ in range(2):
+    aws.send(aws.entry(START), "chain", aws.script.answer(name="first"))
+    for _ in range(6):
         aws.run(10 * DAY)
         [letter] = aws.dead_letters()
         assert letter.error.startswith("DeadlineExceeded")
         aws.redrive(lambda letter: True)
+    for name in ("second", "third"):
+        aws.run(1)
+        aws.send(aws.entry(START), "chain", aws.script.answer(name=name))
     aws.run()
-    [letter] = aws.dead_letters()
-    assert "expired" in letter.error
+    [emission] = aws.script.emissions
+    assert [member["name"] for member in emission.members] == ["first", "second", "third"]

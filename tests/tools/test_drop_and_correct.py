@@ -11,7 +11,7 @@ import pytest
 
 import pulumi_fanfold as ff
 from fanfold.contract.message import Message
-from fanfold.contract.tasks import Pack, with_task
+from fanfold.contract.tasks import Pack
 from support import sink, work
 from tools.hostile import HOSTILE, stays_text
 
@@ -66,7 +66,7 @@ def test_an_all_counts_a_dropped_letter_as_dropped_and_closes(failed, name):
 def test_a_pack_that_sqs_moved_to_the_dead_letters_is_dealt_with_item_by_item(operate, command):
     fanfold, stack = operate(program, config=ONCE)
     manifest, sqs = stack.manifest("queued"), stack.client("sqs")
-    pack = with_task(Message("chain", "id", [5, 6, 7]), Pack("list", 0, 3))
+    pack = Message("chain", "id", Pack("list", 0, 3, [5, 6, 7]))
     dlq = manifest.dead_letter_queues["worker"].url
     sqs.send_message(QueueUrl=dlq, MessageBody=stack.sender.body(manifest.entry, pack))
 
@@ -199,7 +199,7 @@ def test_a_chain_that_the_user_named_is_never_taken_for_a_longer_one(failed):
 def test_an_id_within_a_pack_is_found_and_never_drops_the_items_beside_it(operate):
     fanfold, stack = operate(program, config=ONCE)
     manifest, sqs = stack.manifest("queued"), stack.client("sqs")
-    pack = with_task(Message("chain", "id", [5, 6, 7]), Pack("list", 0, 3))
+    pack = Message("chain", "id", Pack("list", 0, 3, [5, 6, 7]))
     dlq = manifest.dead_letter_queues["worker"].url
     sqs.send_message(QueueUrl=dlq, MessageBody=stack.sender.body(manifest.entry, pack))
     ids = [each["id"] for each in fanfold.json("dlq", "show")]

@@ -6,10 +6,10 @@ import pytest
 from greenlet import getcurrent, greenlet
 
 import pulumi_fanfold as ff
-from fanfold.contract.message import Message
 from fanfold_tools.operations import Lag
 from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection
 from support import sink, work
+from tools.letters import plant_letters
 
 
 def program():
@@ -22,11 +22,8 @@ def failed(operate):
 
     def plant(payloads):
         fanfold, stack = operate(program)
-        fanfold.lag, manifest = Lag.AWS, stack.manifest("jobs")
-        dlq = manifest.entry._replace(url=manifest.dead_letter_queues["worker"].url)
-        failure = {"component": "jobs", "function": "worker", "error": "OSError: down"}
-        made = [Message("c", str(n), p, round=1, failure=failure) for n, p in enumerate(payloads)]
-        stack.sender.send([dlq], made)
+        fanfold.lag = Lag.AWS
+        plant_letters(stack, payloads)
         return fanfold
 
     return plant
@@ -91,7 +88,7 @@ def test_two_thousand_are_each_sent_once_even_those_that_fail_again(failed):
     assert delivered(fanfold) == [n for n in range(2000) if n % 4]
     [failure] = fanfold.json("dlq", "list")
     assert (failure["count"], failure["error"]) == (500, "KeyError: 'no such thing'")
-    assert {letter.messages[0].round for letter in fanfold.stack.dead_letters()} == {2}
+    assert {letter.messages[0].attempts.round for letter in fanfold.stack.dead_letters()} == {2}
 
 
 def test_a_redrive_that_cannot_reach_the_rest_fails_and_says_how_many(failed):
@@ -111,7 +108,7 @@ def test_a_count_that_is_too_high_ends_soon_and_says_so_while_letters_fail_again
     assert "About 1 more dead letter may be there" in result.stderr
     assert fanfold.stack.cloud.now() - began < 30
     fanfold.stack.wait()
-    rounds = [letter.messages[0].round for letter in fanfold.stack.dead_letters()]
+    rounds = [letter.messages[0].attempts.round for letter in fanfold.stack.dead_letters()]
     assert rounds == [2 if command == "redrive" else 1] * 30
 
 

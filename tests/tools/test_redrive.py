@@ -6,13 +6,12 @@ from collections import Counter
 import pytest
 
 import pulumi_fanfold as ff
-from fanfold.contract.message import Message
 from fanfold.contract.storage import PAYLOADS
-from fanfold.transport.sender import Sender
 from fanfold_tools import local_stack
 from fanfold_tools.operations.queue_reading import depth
 from support import letters, sink, take, work
 from tools.command import Shell
+from tools.letters import plant_letters
 
 
 def program():
@@ -46,17 +45,9 @@ def dlq(stack, name="jobs"):
     return stack.manifest(name).dead_letter_queues["worker"].url
 
 
-def plant(stack, payloads):
-    """Letters as the worker writes them, from a failure that has since passed."""
-    target = stack.manifest("jobs").entry._replace(url=dlq(stack))
-    failure = {"component": "jobs", "function": "worker", "error": "OSError: down"}
-    made = [Message("c", str(n), p, round=1, failure=failure) for n, p in enumerate(payloads)]
-    Sender(stack.cloud, "test").send([target], made)
-
-
 @pytest.mark.parametrize("end", [signal.SIGKILL, signal.SIGINT])
 def test_a_redrive_that_is_killed_midway_loses_nothing(aws, stack, end):
-    plant(stack, range(200))
+    plant_letters(stack, range(200))
     with aws.start("dlq", "redrive", stderr=subprocess.DEVNULL) as redrive:
         while redrive.poll() is None and stack.count_dead_letters("jobs") > 190:
             time.sleep(0.005)
@@ -74,7 +65,7 @@ def test_a_redrive_that_is_killed_midway_loses_nothing(aws, stack, end):
 
 
 def test_a_letter_that_is_not_accepted_stays(aws, stack):
-    plant(stack, [1, "x" * 2000])
+    plant_letters(stack, [1, "x" * 2000])
     sqs, url = stack.client("sqs"), stack.manifest("jobs").entry.url
     sqs.set_queue_attributes(QueueUrl=url, Attributes={"MaximumMessageSize": "1024"})
     error = aws.error("dlq", "redrive")
@@ -124,7 +115,7 @@ def test_a_fifo_groups_letters_that_sqs_hides_are_counted_and_all_go_back_in_ord
 
 
 def test_a_payload_that_has_gone_from_its_bucket_does_not_hide_the_others(aws, stack):
-    plant(stack, ["x" * 300_000, 2])
+    plant_letters(stack, ["x" * 300_000, 2])
     s3, bucket = stack.client("s3"), stack.manifest("jobs").bucket
     [stored] = s3.list_objects_v2(Bucket=bucket, Prefix=PAYLOADS)["Contents"]
     s3.delete_object(Bucket=bucket, Key=stored["Key"])

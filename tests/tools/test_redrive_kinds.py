@@ -8,6 +8,7 @@ import pulumi_aws as aws
 import pytest
 
 import pulumi_fanfold as ff
+from fanfold.contract.kinds import Payload
 from fanfold.contract.message import Message
 from fanfold.contract.wiring import Target
 from fanfold.transport.sender import Sender
@@ -242,22 +243,37 @@ def test_a_missed_deadline_is_extended(stack):
     assert redriven(stack, "deadline", "join", "DeadlineExceeded") == []
 
 
-@pytest.mark.parametrize(
-    ("name", "function", "error"),
-    [("single", "unmatched", "Late"), ("when", "condition", "TypeError")],
-)
-def test_a_message_that_a_reducer_refused_is_judged_again(stack, name, function, error):
+def refused_by(stack, name):
     chain = stack.send(name, 1, chain=name)
     take(stack, "out")
     stack.send(name, "bad", chain=chain)
-    [before] = letters(stack, name)
+    [letter] = letters(stack, name)
+    return letter
 
-    assert stack.redrive(name, function=function) == 1
 
-    [after] = letters(stack, name)
+def test_a_message_that_a_condition_refused_is_judged_again(stack):
+    before = refused_by(stack, "when")
+
+    assert stack.redrive("when", function="condition") == 1
+
+    [after] = letters(stack, "when")
     assert after.letter_id != before.letter_id
-    assert (after.function, after.payload, after.chain) == (function, "bad", chain)
-    assert error in after.error
+    assert (after.function, after.payload, after.chain) == ("condition", "bad", "when")
+    assert "TypeError" in after.error
+
+
+def test_a_late_message_is_left_where_it_is(stack):
+    before = refused_by(stack, "single")
+
+    assert stack.redrive("single") == 0
+
+    [after] = letters(stack, "single")
+    assert (after.letter_id, after.function, after.payload) == (
+        before.letter_id,
+        "unmatched",
+        "bad",
+    )
+    assert "Late" in after.error
 
 
 def test_a_loop_resumes_at_the_item_that_failed(stack):
@@ -269,8 +285,16 @@ def test_a_loop_resumes_at_the_item_that_failed(stack):
     assert [each["note"] for each in take(stack, "notes")] == [0, 1, 1, 2]
 
 
-def test_the_cursor_of_a_state_machine_that_could_call_no_function(stack):
+def test_a_loop_whose_state_machine_could_call_no_function(stack):
     with denied(stack, "loop--fanfold-machine", "lambda:InvokeFunction"):
+        stack.send("loop", [1, 2])
+    assert redriven(stack, "loop", "worker", "Lambda.AccessDeniedException") == [[1, 2]]
+
+
+def test_the_cursor_of_a_state_machine_that_could_not_reach_the_relay_either(stack):
+    relay = stack.manifest("loop").queues["fanfold-relay"].name
+    resources = ["arn:aws:lambda:*", f"arn:aws:sqs:*:*:{relay}"]
+    with denied(stack, "loop--fanfold-machine", ["lambda:Invoke*", "sqs:SendMessage"], resources):
         stack.send("loop", [1, 2])
     assert redriven(stack, "loop", "worker", "Unreachable") == [[1, 2]]
 
@@ -278,8 +302,8 @@ def test_the_cursor_of_a_state_machine_that_could_call_no_function(stack):
 def test_a_retry_that_the_relay_never_sent(stack):
     manifest = stack.manifest("steps")
     queue = Target("queue", "arn:aws:sqs:us-east-1::", manifest.dead_letter_queues["obey"].url)
-    task = {"retry": manifest.functions["obey"].name, "task": {}}
-    waiting = Message("chain", "id", {}, route=("tagger",), attempt=1, task=task)
+    retry = Message("chain", "id", Payload({}), route=("tagger",)).with_attempts(failed=1)
+    waiting = retry.for_relay(manifest.functions["obey"].name)
     Sender(stack.cloud, "test").post(queue._replace(bucket=manifest.bucket), waiting)
 
     assert redriven(stack, "steps", "obey", "NotRetried") == [{"trail": ["tagger"]}]

@@ -9,7 +9,7 @@ import pulumi_aws as aws
 from pulumi import Output
 
 from fanfold.contract import manifest
-from fanfold.contract.limits import FORMAT, NEWEST_FORMAT
+from fanfold.contract.limits import FORMAT_1, FORMAT_2
 from fanfold.contract.names import child_name
 from fanfold.contract.storage import DATA
 from pulumi_fanfold.config.handler import HandlerLike, as_handler
@@ -151,6 +151,6 @@ class Component(pulumi.ComponentResource, Receiver):
 
 def _ref_text(fields: Mapping[str, Any], downstream: Downstream) -> str:
     # A reader of the first format cannot record runs, so it must refuse a ref that leads to them.
-    runs = {"fanfold": NEWEST_FORMAT, "runs": downstream["runs"]} if downstream["runs"] else {}
-    whole = {"fanfold": FORMAT, **fields, "joins": downstream["joins"], **runs}
+    runs = {"fanfold": FORMAT_2, "runs": downstream["runs"]} if downstream["runs"] else {}
+    whole = {"fanfold": FORMAT_1, **fields, "joins": downstream["joins"], **runs}
     return json.dumps(whole, separators=(",", ":"))

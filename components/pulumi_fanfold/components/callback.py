@@ -75,7 +75,8 @@ class Callback(Component):
         settling = timer_queue(context, "settle")
         group, role, timer_grants = create_timers(context, settling)
         tokens = allow(["dynamodb:GetItem", "dynamodb:UpdateItem"], table.arn)
-        answers = settling.target.having(tokens=table.name)
+        # With the run's table, `resume` can tell that the run has been cancelled.
+        answers = settling.target.leading_to(context.downstream).having(tokens=table.name)
 
         settling.consume(
             FunctionSpec(

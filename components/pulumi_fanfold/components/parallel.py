@@ -1,7 +1,7 @@
 """`Parallel`: one payload, given to several handlers at once."""
 
 from collections.abc import Mapping
-from typing import Unpack
+from typing import Any, Unpack
 
 import pulumi
 
@@ -16,7 +16,7 @@ from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.function_spec import FunctionSpec
 from pulumi_fanfold.triggers.base import Triggers
 from pulumi_fanfold.triggers.intake import Entrance
-from pulumi_fanfold.wiring.downstream import before_fanout
+from pulumi_fanfold.wiring.downstream import before_fanout, has_side_join
 from pulumi_fanfold.wiring.outputs import when_known
 from pulumi_fanfold.wiring.targets import To
 
@@ -67,13 +67,14 @@ class Parallel(Component):
             async_functions.add(spec, context.downstream)
             context.manifest.link(_SPLIT, branch)
             context.manifest.link_exits(branch)
+        side_join: Any = when_known(has_side_join, context.downstream)
         split = FunctionSpec(
             _SPLIT,
             "split",
             context.settings.for_helper(_SPLIT, None),
             to=context.to,
             peers={"self": context.function_target(_SPLIT)},
-            config=SplitConfig(branches=list(self._branches)),
+            config=SplitConfig(list(self._branches), has_side_join=side_join),
             grants=[context.function_target(branch).grant for branch in self._branches],
             routes_to=list(self._branches),
         )

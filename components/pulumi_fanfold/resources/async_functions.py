@@ -42,6 +42,11 @@ class AsyncFunctions:
         self._relay_grants: list[Grant] = []
         self._relay_peers: dict[str, Target] = {}
 
+    @property
+    def relay_queue(self) -> "aws.sqs.Queue":
+        assert self._relay, "it is made with the first function"
+        return self._relay.queue
+
     def dead_letter_queue(self, key: str) -> "aws.sqs.Queue":
         """A function's DLQ. The first that is declared also serves the relay."""
         context = self.context

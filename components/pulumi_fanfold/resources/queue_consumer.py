@@ -28,6 +28,8 @@ _RATED_CALL_SECONDS = 0.5
 _MAX_CONCURRENCY = 1000
 # Deliveries for throttles and crashes, and a last one in which to write the dead letter.
 _SPARE_RECEIVES = 3
+# A FIFO message makes a long wait in several parts, and each of them uses a delivery.
+_LONG_WAIT_RECEIVES = math.ceil(limits.LONGEST_IN_QUEUE / limits.LONGEST_HIDING)
 
 
 class QueueConsumer:
@@ -181,7 +183,7 @@ class QueueConsumer:
 
 
 def concurrency_of(settings: Settings) -> int | None:
-    """An invocation that waits for its turn is paid for, so a rate brings a limit of its own."""
+    """An invocation that waits for its slot is paid for, so a rate brings a limit of its own."""
     if settings["concurrency"] or not settings["rate"]:
         return settings["concurrency"]
     return max(2, math.ceil(calls_per_second(settings["rate"]) * _RATED_CALL_SECONDS))
@@ -200,8 +202,9 @@ def _max_receives(context: Context, key: str, settings: Settings, may_be_fifo: b
             "Lower retries or batch_size."
         )
     if may_be_fifo and (settings["rate"] or (context.on_error and context.on_error["rate"])):
-        return limits.SQS_MAX_RECEIVES  # it also waits in place, when no turn comes in time
-    return max(5, attempts + _SPARE_RECEIVES)
+        return limits.SQS_MAX_RECEIVES  # it also waits in place, when no slot comes in time
+    waits = _LONG_WAIT_RECEIVES if may_be_fifo else 0
+    return min(max(5, attempts + _SPARE_RECEIVES + waits), limits.SQS_MAX_RECEIVES)
 
 
 def _check(subject: str, settings: Settings, fifo: bool) -> None:

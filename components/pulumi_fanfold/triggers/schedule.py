@@ -7,7 +7,7 @@ import pulumi_aws as aws
 from pulumi import Output
 
 from fanfold.contract.codec import dumps
-from fanfold.contract.limits import FORMAT, HOP_BYTES
+from fanfold.contract.limits import FORMAT_1, HOP_BYTES
 from fanfold.contract.names import RESERVED
 from fanfold.contract.suggest import suggest
 from pulumi_fanfold.resources.context import Context
@@ -55,7 +55,7 @@ class Schedule(Trigger):
         )
 
     def _message(self, payload: Any) -> str:
-        text = dumps({"_fanfold": {"v": FORMAT, "payload": payload}})
+        text = dumps({"_fanfold": {"v": FORMAT_1, "payload": payload}})
         if len(text.encode()) > HOP_BYTES:
             raise ValueError(
                 f"ff.Schedule({self.expression!r}): its payload is over {HOP_BYTES:,} bytes. "

@@ -161,3 +161,8 @@ def no_runs(component: str, what: str, after: Downstream) -> Downstream:
             "states would be wrong. To start a run from here, call fanfold.send in a handler."
         )
     return after
+
+
+def has_side_join(after: Downstream) -> bool:
+    """Whether a fan-out's items may go to an `All` that is no part of their run."""
+    return bool(after["runs"] and after["joins"]) and len(after["joins"][0]) > 1

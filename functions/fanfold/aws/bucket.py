@@ -51,6 +51,12 @@ class Bucket:
                     raise
         return loads(text)
 
+    def renew(self, key: str) -> str | None:
+        """Write the object again, if it is there, because S3 expires it by its age."""
+        if (text := self.get(key)) is not None:
+            self.put(key, text)
+        return text
+
     def store(self, payload_text: str) -> str:
         """Keep a payload under the hash of its content, so that a retry overwrites nothing."""
         name = hashlib.sha256(payload_text.encode()).hexdigest()[:32]

@@ -32,13 +32,13 @@ def collector_paused() -> Iterator[None]:
 class _Invoker:
     """A Lambda client that waits long only for an invocation whose answer is wanted."""
 
-    def __init__(self, quick: Any, patient: Callable[[], Any]) -> None:
+    def __init__(self, quick: Any, awaiting: Callable[[], Any]) -> None:
         self._quick = quick
-        self._patient = patient
+        self._awaiting = awaiting
 
     def invoke(self, **request: Any) -> Any:
         is_awaited = request.get("InvocationType") != "Event"
-        return (self._patient() if is_awaited else self._quick).invoke(**request)
+        return (self._awaiting() if is_awaited else self._quick).invoke(**request)
 
 
 def _send_if_none_match_as_header(s3: Any) -> None:
@@ -79,8 +79,8 @@ class Cloud:
         if service != "lambda":
             return quick
         # With one attempt, because another would run the function's code again.
-        patient = cache(lambda: self._botocore_client(service, region, LAMBDA_MAX_TIMEOUT, 1))
-        return _Invoker(quick, patient)
+        awaiting = cache(lambda: self._botocore_client(service, region, LAMBDA_MAX_TIMEOUT, 1))
+        return _Invoker(quick, awaiting)
 
     def _botocore_client(self, service: str, region: str, seconds: int, attempts: int) -> Any:
         # botocore alone starts faster than boto3, which only wraps it.

@@ -5,7 +5,7 @@ from typing import Any
 
 from fanfold.aws.cloud import Cloud
 from fanfold.contract.errors import error_code
-from fanfold.contract.limits import FORMAT
+from fanfold.contract.limits import FORMAT_1
 
 Row = dict[str, Any]
 Key = tuple[str, str]
@@ -44,12 +44,13 @@ class Table:
         found = self._client.get_item(TableName=self.name, Key=_key(key), ConsistentRead=True)
         return read_row(found["Item"]) if "Item" in found else None
 
-    def existing(self, keys: Sequence[Key]) -> set[Key]:
-        found: set[Key] = set()
+    def get_many(self, keys: Sequence[Key]) -> dict[Key, Row]:
+        found: dict[Key, Row] = {}
         asked = {self.name: {"Keys": [_key(key) for key in keys], "ConsistentRead": True}}
         while asked:
             answer = self._client.batch_get_item(RequestItems=asked)
-            found.update(key_of(read_row(item)) for item in answer["Responses"].get(self.name, ()))
+            rows = map(read_row, answer["Responses"].get(self.name, ()))
+            found |= {key_of(row): row for row in rows}
             if asked := answer.get("UnprocessedKeys"):
                 self.cloud.sleep(0.1)
         return found
@@ -77,7 +78,7 @@ class Table:
 
     def putting(self, key: Key, row: Mapping[str, Any]) -> Write:
         """A write that succeeds only if the row is absent."""
-        item = {name: _typed(value) for name, value in {"v": FORMAT, **row}.items()} | _key(key)
+        item = {name: _typed(value) for name, value in {"v": FORMAT_1, **row}.items()} | _key(key)
         condition = "attribute_not_exists(pk)"
         return {"Put": {"TableName": self.name, "Item": item, "ConditionExpression": condition}}
 

@@ -34,6 +34,7 @@ class SplitConfig(NamedTuple):
     branches: Sequence[str] = ()  # of a `Parallel`; a fan-out has none
     attributes: Mapping[str, str] = _EMPTY  # the JMESPath of each SNS attribute
     pack_size: int = 1  # the most items in one message
+    has_side_join: bool = False  # whether an `All` that is no part of the run waits for the items
 
 
 class LoopConfig(NamedTuple, Generic[Text]):

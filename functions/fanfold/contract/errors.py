@@ -1,4 +1,4 @@
-"""The runtime's own exceptions, and the text that a dead letter keeps of one."""
+"""The runtime's own exceptions, and the name and text that a dead letter keeps of any exception."""
 
 from collections.abc import Mapping
 
@@ -14,11 +14,23 @@ class Malformed(Refused):
 
 
 class ReusedId(Refused):
-    """A message whose sender gave it the id of an earlier, different one."""
+    """A message whose sender gave it the id, or the chain, of an earlier and different one."""
+
+    def __init__(self, name: str, what: str = "id") -> None:
+        super().__init__(
+            f"the {what} {name!r:.200} was given to an earlier, different message. "
+            f"Give each message its own {what}. A redrive runs this one as well."
+        )
 
 
 class Failed(Exception):
-    """A failure that happened elsewhere. Its text is a whole description, such as "Kind: why"."""
+    """A failure that is reported under another name than that of its class."""
+
+    def __init__(self, kind: str, why: str, *, code: str = "") -> None:
+        """`code` is AWS's, if it was AWS that refused."""
+        super().__init__(f"{kind}: {why}")
+        self.kind, self.why = kind, why
+        self.response = {"Error": {"Code": code}}
 
 
 class Unfinished(Exception):
@@ -30,17 +42,14 @@ def raise_first(failures: Mapping[int, Exception]) -> None:
         raise error
 
 
+def kind_and_why(error: BaseException) -> tuple[str, str]:
+    if isinstance(error, Failed):
+        return error.kind, error.why
+    return type(error).__name__, str(error)
+
+
 def describe(error: BaseException) -> str:
-    text = str(error) if isinstance(error, Failed) else f"{type(error).__name__}: {error}"
-    return text[:ERROR_CHARACTERS]
-
-
-def describe_response(response: object) -> str:
-    """Describe the error that Lambda reports for an invocation."""
-    if not isinstance(response, dict):
-        return f"Error: {response}"[:ERROR_CHARACTERS]
-    text = f"{response.get('errorType', 'Error')}: {response.get('errorMessage')}"
-    return text[:ERROR_CHARACTERS]
+    return ": ".join(kind_and_why(error))[:ERROR_CHARACTERS]
 
 
 def error_code(error: BaseException) -> str:

@@ -27,6 +27,21 @@ def scope(message_id: str, bucket: str) -> str:
     return digest(message_id, bucket)
 
 
+def dated(scope_id: str, made: float) -> str:
+    """The scope of a list's items. A list that has expired and is made again gets another."""
+    return f"{scope_id}-{int(made)}"
+
+
+def date_of(scope_id: str) -> int | None:
+    made = scope_id.rpartition("-")[2]
+    return int(made) if "-" in scope_id and made.isdecimal() else None
+
+
+def in_run(message_id: str, generation: int) -> str:
+    """A message whose id may come again after its run has expired, and is then new work."""
+    return digest(message_id, "in the run of", generation)
+
+
 def item(scope_id: str, position: int) -> str:
     return digest(scope_id, position)
 
@@ -37,7 +52,7 @@ def joined(scope_id: str, bucket: str) -> str:
 
 
 def handling(message_id: str, bucket: str, function: str, visit: int) -> str:
-    """One handler's turn with a message. A route can visit a step more than once."""
+    """One handler's work on a message. A route can visit a step more than once."""
     return digest(message_id, bucket, function, visit)
 
 
@@ -46,9 +61,9 @@ def sent(handling_id: str, content: str, repeats: int) -> str:
     return digest(handling_id, "sends", content, repeats)
 
 
-def reused(message_id: str, fingerprint: str) -> str:
+def reused(message_id: str, sender: str) -> str:
     """A message whose sender gave it the id of an earlier, different one."""
-    return digest(message_id, "reused by", fingerprint)
+    return digest(message_id, "reused by", sender)
 
 
 def callback(message_id: str, bucket: str, round: int) -> str:

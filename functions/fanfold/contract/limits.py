@@ -15,16 +15,16 @@ BATCH_ENTRIES = 10
 SQS_MAX_DELAY = 900
 SQS_MAX_RECEIVES = 1000
 SQS_RETENTION = 14 * DAY
+SQS_MAX_VISIBILITY = 12 * 3600
 LAMBDA_MAX_TIMEOUT = 900
 LAMBDA_MAX_RETRIES = 2
 LAMBDA_MAX_EVENT_AGE = 6 * 3600
-# A loop's history events: five for the Task, two each for a Choice and a Wait, three for a retry.
-TURN_EVENTS, RETRY_EVENTS = 9, 3
+# A loop's step adds five history events for the Task, and two each for a Choice and a Wait.
+STEP_EVENTS, RETRY_EVENTS = 9, 3
 
 # fanfold
-# Data is written as FORMAT. It gets NEWEST_FORMAT only if a reader of FORMAT would misread it.
-FORMAT = 1
-NEWEST_FORMAT = 2
+# Data gets the lowest of these whose readers would not misread it.
+FORMATS = FORMAT_1, FORMAT_2, FORMAT_3 = 1, 2, 3
 MAX_PAYLOAD_BYTES = 32 * MB
 MAX_ITEMS = 10_000_000
 MAX_HOPS = 250
@@ -34,12 +34,17 @@ MAX_ATTRIBUTE_BYTES = 8 * KB
 # A throttle is not the message's fault, so it gets at least this many retries.
 THROTTLE_RETRIES = 12
 MAX_ID_CHARACTERS = 1024
-# A run that never ends is forgotten after this long.
-MAX_RUN_SECONDS = 400 * DAY
+# How long a run or a group is remembered, when work that belongs to it may still come.
+LONGEST_MEMORY = 400 * DAY
 LONGEST_WAIT = 366 * DAY
 MAX_STORED = 10_000
 MAX_LISTED = 10_000
 MAX_BACKOFF = 300
+LONGEST_RETRY_WAIT = 7 * DAY
+# A message is dead-lettered or renewed by this age, because SQS would soon delete it in silence.
+LONGEST_IN_QUEUE = SQS_RETENTION - DAY
+# A FIFO message waits in place, hidden so long at a time. SQS's limit counts from the receipt.
+LONGEST_HIDING = SQS_MAX_VISIBILITY - 3600
 ERROR_CHARACTERS = 1000
 # Fits SNS, and leaves a failure record room for the error and for escaping.
 HOP_BYTES = 240 * KB

@@ -95,6 +95,7 @@ class Join:
     tolerate: int | str = 0
     closes_when_due: bool = False
     """True for a window, and with `on_deadline="partial"`."""
+    late: str = "keep"
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from fanfold.contract.durations import Duration, exact_seconds
-from fanfold.contract.limits import SQS_MAX_DELAY
+from fanfold.contract.errors import Refused
+from fanfold.contract.limits import LONGEST_RETRY_WAIT
 
 
 class Drop(Exception):
@@ -18,7 +19,7 @@ class Fail(Exception):
 class Retry(Exception):
     """Raise this to put off the next attempt: `raise fanfold.Retry(after="30s")`.
 
-    It uses an attempt, as any other error does. `after` may be up to 15 minutes.
+    It uses an attempt, as any other error does. `after` may be up to 7 days.
     """
 
     after = 0  # in seconds
@@ -27,10 +28,10 @@ class Retry(Exception):
         try:
             seconds = exact_seconds(after)
         except ValueError as error:
-            raise ValueError(f"fanfold.Retry: after is {after!r}, but {error}.") from None
-        if not 0 <= seconds <= SQS_MAX_DELAY:
-            raise ValueError(
-                f"fanfold.Retry: after is {after!r}, but must be 0 to 15 minutes. "
+            raise Refused(f"fanfold.Retry: after is {after!r}, but {error}.") from None
+        if not 0 <= seconds <= LONGEST_RETRY_WAIT:
+            raise Refused(
+                f"fanfold.Retry: after is {after!r}, but must be 0 to 7 days. "
                 "For a longer wait, use ff.Delay or ff.Callback."
             )
         self.after = math.ceil(seconds)

@@ -1,66 +1,47 @@
-"""The instructions that a component sends itself, in a message's `task`.
-
-A task is stored as its fields, by `_asdict()`. The name of its first field is its tag.
-"""
+"""The instructions that a component sends itself, each as the body of a message."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from fanfold.contract.errors import Malformed
-from fanfold.contract.message import Message, Recovery
+from fanfold.contract.failure import Failure
+from fanfold.contract.kinds import Recovery
 
 MORE, HAND_OVER, DONE, FAILING, RESUME = "more", "hand over", "done", "failing", "resume"
 
 
-class Broadcast(NamedTuple):
-    """The message came from a topic or a bus, so other components may have got it too."""
-
-    topic: str  # empty for a bus
-
-
 class Resend(NamedTuple):
-    """Asks the relay to invoke a function with the message as it was.
+    """Asks the relay to invoke a function with a message. `Message.for_relay` makes one."""
 
-    The message's history is kept here, apart from the relay's own attempts to deliver it.
-    """
-
-    retry: str  # the function's name in AWS
-    task: Mapping[str, Any]
-    attempt: int | None = None  # format 1 has it on the message
-    recovery: Sequence[Any] | None = None
-
-    @classmethod
-    def wrap(cls, message: Message, function_name: str) -> Message:
-        task = cls(function_name, dict(message.task), message.attempt, message.recovery)
-        return message._replace(task=task._asdict(), attempt=0, recovery=None)
-
-    def unwrap(self, message: Message) -> Message:
-        return message._replace(
-            task=self.task,
-            attempt=message.attempt if self.attempt is None else self.attempt,
-            recovery=Recovery(*self.recovery) if self.recovery else None,
-        )
+    function: str  # its name in AWS
+    body: Any  # the message's, without its value
+    attempts: Any  # the message's, apart from the relay's own attempts to deliver it
+    value: Any = None
 
 
 class Report(NamedTuple):
     """Asks `on_error` what should become of a message that has failed for good."""
 
     step: str  # the function that it failed in
+    failure: Failure
+    attempts: int
+    value: Any = None
 
 
 class Publish(NamedTuple):
     """Asks a fan-out to publish a range of its saved list's chunks."""
 
-    chunks: Sequence[int]  # start, stop and step, as for `range`; format 1 has no step
+    chunks: Sequence[int]  # start, stop and step, as for `range`
     pack_size: int = 1
+    scope: str = ""  # the id of the items' scope, where it differs from that of the saved list
 
 
 class Pack(NamedTuple):
-    """The payload is a list of a fan-out's items, which follow each other from `start` on."""
+    """`value` is a list of a fan-out's items, which follow each other from `start` on."""
 
-    pack: str  # the id of their scope
+    scope: str
     start: int
     total: int
+    value: Any = None
 
 
 class Cursor(NamedTuple):
@@ -75,31 +56,47 @@ class Cursor(NamedTuple):
     leg: int = 0  # executions so far
     redrives: int = 0
     tally: Any = ()
-    error: str = ""
     caught: Any = None  # the error that the state machine itself caught
+    failure: Failure | None = None  # why the loop is `FAILING`
+    recovery: Recovery | None = None  # of the item at `position`
+    throttles: int = 0  # that the item at `position` has met
+    slot: float | None = None  # the time that is reserved for that item, at the worker's `rate`
+    value: Any = None  # that item, in a dead letter
 
     @property
     def has_failed(self) -> bool:
         return self.status == FAILING or bool(self.caught)
 
+    def at(self, position: int) -> "Cursor":
+        """The cursor at an item that has not been tried."""
+        return self._replace(position=position, attempts=0, throttles=0, recovery=None)
+
     def resumed(self) -> "Cursor":
         """Where a redrive takes up a failed loop."""
-        return self._replace(
-            status=RESUME, attempts=0, wait=0, redrives=self.redrives + 1, error="", caught=None
+        return self.at(self.position)._replace(
+            status=RESUME, wait=0, redrives=self.redrives + 1, failure=None, caught=None, slot=None
         )
 
 
-class Tend(NamedTuple):
+class GroupAction(NamedTuple):
     """Asks a reducer to act on one group. An operator asks for "close" and "abandon"."""
 
     group: str
     do: Literal["check", "finish", "time out", "extend", "watch", "close", "abandon"]
+    value: Any = None  # what a dead letter shows
 
 
 class Freeze(NamedTuple):
     """Asks a reducer to freeze one section of a long group's pages, beside the other sections."""
 
-    closing: str  # the group
+    group: str
+    pages: Sequence[int]  # start and stop
+
+
+class Renew(NamedTuple):
+    """Asks a reducer to keep one section of a long group's pages from expiring."""
+
+    group: str
     pages: Sequence[int]  # start and stop
 
 
@@ -119,13 +116,14 @@ class Notice(NamedTuple):
 class Rescan(NamedTuple):
     """Asks a reducer to read its whole table again, because its stream gave up."""
 
-    recover: Mapping[str, Any] | None  # the key to go on after
+    after: Mapping[str, Any] | None  # the key to go on after
 
 
 class Wake(NamedTuple):
-    """The message waits in a `Delay` until this time."""
+    """`value` waits in a `Delay` until this time."""
 
     due: float
+    value: Any = None
 
 
 class Settle(NamedTuple):
@@ -135,34 +133,5 @@ class Settle(NamedTuple):
     deadline: float
 
 
-Task = (
-    Broadcast
-    | Resend
-    | Report
-    | Publish
-    | Pack
-    | Cursor
-    | Tend
-    | Freeze
-    | Drain
-    | Notice
-    | Rescan
-    | Wake
-    | Settle
-)
-_BY_TAG = {kind._fields[0]: kind for kind in Task.__args__}
-
-
-def task_of(message: Message) -> Task | None:
-    if not message.task:
-        return None
-    try:
-        [kind] = [kind for tag, kind in _BY_TAG.items() if tag in message.task]
-        task: Task = kind(**message.task)
-    except (ValueError, TypeError):
-        raise Malformed(f"_fanfold.task is of no known kind: {sorted(message.task)}") from None
-    return task
-
-
-def with_task(message: Message, task: Task | None) -> Message:
-    return message._replace(task={} if task is None else task._asdict())
+ReducerTask = GroupAction | Freeze | Renew | Drain | Notice | Rescan
+Task = Resend | Report | Publish | Pack | Cursor | Wake | Settle | ReducerTask

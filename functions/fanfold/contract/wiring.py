@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from fanfold.contract.codec import loads
-from fanfold.contract.limits import FORMAT, NEWEST_FORMAT
+from fanfold.contract.limits import FORMATS
 
 VARIABLE = "FANFOLD_WIRING"
 
@@ -43,7 +43,8 @@ class Policy(NamedTuple):
     """How a function's failures are handled."""
 
     retries: int = 0
-    backoff: float = 0  # the longest wait after a first failure, which then doubles
+    # The longest wait after a first failure, which then doubles; or else each wait exactly.
+    backoff: float | Sequence[int] = 0
     never_retry: Sequence[str] = ()
     on_error_retries: int | None = None  # None where there is no `on_error`
 
@@ -59,7 +60,7 @@ class Wiring(NamedTuple):
     peers: Mapping[str, Target] = MappingProxyType({})
     retries: int = 0
     timeout: int = 0  # for one call of the handler
-    backoff: float = 0
+    backoff: float | Sequence[int] = 0
     options: Mapping[str, Any] = MappingProxyType({})  # one of `configs`
     never_retry: Sequence[str] = ()
     on_error_retries: int | None = None
@@ -91,8 +92,8 @@ def read_ref(ref: str) -> dict[str, Any]:
         raise ValueError(
             f"{ref!r:.80} is not a component's ref. Pass the value of its `.ref` output."
         ) from None
-    if version not in (FORMAT, NEWEST_FORMAT):
+    if version not in FORMATS:
         raise ValueError(
-            f"The ref has format {version}, and this fanfold reads up to format {NEWEST_FORMAT}."
+            f"The ref has format {version}, and this fanfold reads up to format {FORMATS[-1]}."
         )
     return fields

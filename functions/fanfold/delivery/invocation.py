@@ -5,11 +5,12 @@ from typing import Any
 
 from fanfold.contract.codec import dump_payload, dumps, size
 from fanfold.contract.configs import StepConfig
-from fanfold.contract.limits import ASYNC_BYTES, HOP_BYTES, KB, SQS_BYTES, SYNC_BYTES
-from fanfold.contract.message import Message, is_ours
+from fanfold.contract.failure import Failure
+from fanfold.contract.formats import is_ours
+from fanfold.contract.limits import ASYNC_BYTES, HOP_BYTES, KB, SQS_BYTES, SQS_MAX_DELAY, SYNC_BYTES
+from fanfold.contract.message import Message
 from fanfold.contract.names import function_name
-from fanfold.contract.tasks import Resend
-from fanfold.execution.outcomes import NO_TURN, Failure, Later
+from fanfold.execution.outcomes import NO_SLOT, Later
 from fanfold.execution.runner import Runner
 from fanfold.transport.envelopes import from_invocation
 
@@ -27,12 +28,13 @@ class Invocations:
 
             return SqsBatch(self._runner).consume(event)
         message = from_invocation(event, runtime.context.aws_request_id, self._config)
-        message = message._replace(since=message.since or int(runtime.cloud.now()))
+        message = message.with_attempts(since=message.attempts.since or int(runtime.cloud.now()))
         # Lambda loses a failure record that is too large, so such a payload moves to S3 first.
-        is_exposed = not (is_ours(event) or message.alone) and size(dumps(event)) > 2 * HOP_BYTES
+        is_bare = not (is_ours(event) or message.is_direct)
+        is_exposed = is_bare and size(dumps(event)) > 2 * HOP_BYTES
         is_direct_call = bool(self._config.steps) and not is_ours(event)
-        needs_a_turn = runtime.wiring.rate and self._runner.is_for_handler(message)
-        if needs_a_turn and not (message.alone and is_direct_call):
+        needs_a_slot = runtime.wiring.rate and self._runner.work.needs_handler(message)
+        if needs_a_slot and not (message.is_direct and is_direct_call):
             runtime.sender.post(runtime.peers["queue"], message)
         elif is_exposed and "self" in runtime.peers:
             runtime.sender.post(runtime.peers["self"], message)
@@ -43,23 +45,28 @@ class Invocations:
         return None
 
     def _is_from_backlog(self, event: Any) -> bool:
-        """A function with a `rate` keeps its backlog in a queue, and reads it at that pace."""
+        """A function with a `rate` keeps its backlog in a queue, and reads it at that rate."""
         match event:
+            case {"_fanfold": _}:
+                return False
             case {"Records": [{"eventSourceARN": arn}, *_]} if "queue" in self._runtime.peers:
                 return bool(arn == self._runtime.peers["queue"].arn)
         return False
 
     def _answer(self, message: Message, event: Any) -> Any:
         """The caller may be waiting, so a failure is raised. If nobody is, it reaches the relay."""
+        from fanfold.delivery.notes import note_failure
+
         [attempt] = self._runner.attempt([message])
-        outcome = NO_TURN if isinstance(attempt.outcome, Later) else attempt.outcome
+        outcome = NO_SLOT if isinstance(attempt.outcome, Later) else attempt.outcome
         if isinstance(outcome, Failure):
             self._runtime.log(message, attempt.seconds, outcome="failed", error=outcome.kind)
             if _would_be_lost(event):
-                self._runner.work.give_up(message, outcome.error)
+                self._runner.work.give_up(attempt.message, outcome)
+            note_failure(self._runtime, self._runtime.context.aws_request_id, outcome)
             raise outcome.as_error()
         self._follow(*self._runner.conclude([attempt]))
-        fits = message.alone or size(dump_payload(outcome.payload)) < SYNC_BYTES // 2
+        fits = message.is_direct or size(dump_payload(outcome.payload)) < SYNC_BYTES // 2
         return outcome.payload if fits else None
 
     def _follow(self, verdict: object) -> None:
@@ -68,8 +75,8 @@ class Invocations:
             raise verdict
         if isinstance(verdict, Later):
             name = function_name(wiring.component, wiring.bucket, wiring.function)
-            waiting = Resend.wrap(verdict.message, name)
-            runtime.sender.post(runtime.peers["relay"], waiting, verdict.seconds)
+            delay = min(verdict.seconds, SQS_MAX_DELAY)
+            runtime.sender.post(runtime.peers["relay"], verdict.message.for_relay(name), delay)
 
 
 def _would_be_lost(event: Any) -> bool:

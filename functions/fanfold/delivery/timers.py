@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from fanfold.contract.codec import digest
 from fanfold.contract.errors import error_code, raise_first
+from fanfold.contract.formats import identity
 from fanfold.contract.limits import KB, SQS_MAX_DELAY
 from fanfold.contract.message import Message
 from fanfold.execution.runtime import Runtime
@@ -64,7 +65,7 @@ class Timers:
         try:
             self._runtime.cloud.client("scheduler").create_schedule(
                 # Setting the same timer again finds its name taken, and does nothing.
-                Name=digest(message.id, message.task, due),
+                Name=digest(*identity(message)[:2], due),
                 GroupName=self._group,
                 ScheduleExpression=f"at({datetime.fromtimestamp(math.ceil(due), UTC):%FT%T})",
                 FlexibleTimeWindow={"Mode": "OFF"},

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from fanfold.execution.outcomes import Attempt, Failure, Later, Outcome
+from fanfold.contract.failure import Failure
+from fanfold.contract.kinds import Marker
+from fanfold.execution.outcomes import Attempt, Later, Outcome
 from fanfold.execution.work import Work
 
 _SUCCEEDED: dict[str, object] = {"outcome": "ok"}
@@ -29,6 +31,6 @@ def _fields(work: Work, outcome: Outcome) -> dict[str, object]:
         return {"outcome": "failed", "error": outcome.kind}
     if isinstance(outcome, Later):
         return {"outcome": "waiting"}
-    if outcome.marker:
-        return {"outcome": outcome.marker.kind}
+    if signal := outcome.signal:
+        return {"outcome": signal.kind if isinstance(signal, Marker) else "status"}
     return {**_SUCCEEDED, **work.log_fields(outcome)}

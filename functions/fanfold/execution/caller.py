@@ -6,13 +6,15 @@ from copy import deepcopy
 
 from fanfold.contract import ids
 from fanfold.contract.errors import Failed, ReusedId, error_code
+from fanfold.contract.failure import Failure
+from fanfold.contract.kinds import DROPPED
 from fanfold.contract.limits import HANDOVER_SECONDS
-from fanfold.contract.message import DROPPED, Message
+from fanfold.contract.message import Attempts, Message
 from fanfold.contract.steering import Drop, Fail, Retry
 from fanfold.execution.child import Child
 from fanfold.execution.current import Handling
 from fanfold.execution.handler import Call, Handler, timed_out
-from fanfold.execution.outcomes import Failure, Outcome
+from fanfold.execution.outcomes import Outcome
 from fanfold.execution.runtime import Runtime
 
 # Calls the handler for some messages, and gives an outcome for each.
@@ -57,13 +59,13 @@ class Caller:
         seconds = min(self._runtime.wiring.timeout, self._time_left())
         if self._child is None:
             # A handler may change its input, and a retry must get the original.
-            copies = [each._replace(payload=deepcopy(each.payload)) for each in messages]
+            copies = [each.with_payload(deepcopy(each.payload)) for each in messages]
             answer = self._attempt(copies, seconds)
         else:
             answer = self._ask(self._child, messages, seconds)
         if isinstance(answer, list):
             for message, outcome in zip(messages, answer, strict=True):
-                if isinstance(outcome, Message) and not outcome.marker:
+                if isinstance(outcome, Message) and not outcome.signal:
                     self._runtime.host.completed(message)
         return answer
 
@@ -71,6 +73,7 @@ class Caller:
         self, child: Child, messages: Sequence[Message], seconds: float
     ) -> list[Outcome] | Failure:
         limit = self._time_left() if self._saves_lists else seconds + _GRACE_SECONDS
+        end = self._runtime.cloud.now() + seconds
         try:
             answer: list[Outcome] | Failure = child.ask(
                 ([*map(_portable, messages)], seconds), limit
@@ -79,7 +82,7 @@ class Caller:
             return self._failure(crash)
         except TimeoutError:
             answer = self._failure(timed_out(seconds))
-        if answer == self._failure(timed_out(seconds)):
+        if isinstance(answer, Failure) and self._runtime.cloud.now() >= end:
             child.stop()  # or its threads and subprocesses would do their work late
         return answer
 
@@ -128,13 +131,11 @@ class Caller:
             messages[0].chain,
             ids.batch([message.id for message in messages]),
             hops=max(message.hops for message in messages),
-            attempt=max(message.attempt for message in messages),
+            attempts=Attempts(failed=max(message.attempts.failed for message in messages)),
         )
         return Handling(self._runtime, whole, messages)
 
 
 def _portable(message: Message) -> Message:
     """Pickle refuses the read-only mappings that are a message's defaults."""
-    return message._replace(
-        attributes=dict(message.attributes), task=dict(message.task), failure={}
-    )
+    return message._replace(attributes=dict(message.attributes))

@@ -93,8 +93,9 @@ class Child:
             return pickle.load(self._answers)
         except (EOFError, pickle.UnpicklingError):
             raise Failed(
-                f"Crash: the handler's process ended with status {self.stop()}; "
-                "status -9 usually means that it ran out of memory"
+                "Crash",
+                f"the handler's process ended with status {self.stop()}; "
+                "status -9 usually means that it ran out of memory",
             ) from None
 
     def _start(self) -> None:

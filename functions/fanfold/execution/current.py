@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fanfold.contract import ids
+from fanfold.contract.errors import Refused
 from fanfold.contract.message import Message
 from fanfold.execution.runtime import Runtime
 
@@ -26,7 +27,7 @@ class Current:
         self.total: int | None = scope.total if scope else None
         self.attributes: dict[str, Any] = dict(message.attributes)
         self.route: list[str] = list(message.route or ())
-        self.attempt: int = message.recovery.attempts if message.recovery else message.attempt + 1
+        self.attempt: int = message.attempts.failed + 1
         self.token: str = message.token
         self.batch: list[BatchItem] = [
             BatchItem(each.id, each.scopes[-1].position if each.scopes else None) for each in batch
@@ -76,3 +77,13 @@ def current() -> Current:
     outside = Current()
     outside.route = _NoRoute()
     return outside
+
+
+def edited_route(message: Message) -> Message:
+    """The message with the route that its handler has left in `current()`."""
+    if message.route is None:
+        return message
+    route = current().route
+    if not (isinstance(route, list | tuple) and all(isinstance(step, str) for step in route)):
+        raise Refused(f"a route must be a list of step names, not {route!r:.80}")
+    return message._replace(route=tuple(route))

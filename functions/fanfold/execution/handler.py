@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
-from fanfold.contract.errors import Failed, Refused, describe
+from fanfold.contract.errors import Failed, Refused, describe, kind_and_why
 from fanfold.execution import signatures
 from fanfold.execution.host import OutOfTime, users_frames
 from fanfold.execution.runtime import Runtime
@@ -39,7 +39,7 @@ class Handler:
         try:
             return self._loop.run_until_complete(awaitable)
         except asyncio.CancelledError as error:  # no Exception, so it would end the process
-            raise Failed(describe(error)).with_traceback(error.__traceback__) from None
+            raise Failed(*kind_and_why(error)).with_traceback(error.__traceback__) from None
         except ExceptionGroup as group:  # from a TaskGroup, which would hide a `Fail` or `Retry`
             raise (group.exceptions[0] if len(group.exceptions) == 1 else group) from None
 
@@ -80,7 +80,7 @@ class Call:
         try:
             return self.handler.read_payload(payload)
         except ValueError as error:
-            raise InvalidPayload(describe(error)) from _trimmed(error)
+            raise InvalidPayload(*kind_and_why(error)) from _trimmed(error)
 
     def _context(self) -> Any:
         """Lambda's context, with the time that is left to the handler and not to the function."""

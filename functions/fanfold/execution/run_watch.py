@@ -1,11 +1,18 @@
 """A function's link to the `Runs` that it leads to. Without one, it does nothing."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from fanfold.aws.cloud import Cloud
+from fanfold.contract import ids
 from fanfold.contract.errors import ReusedId, raise_first
+from fanfold.contract.formats import identity
 from fanfold.contract.message import Message
 from fanfold.contract.wiring import Target
+from fanfold.transport.envelopes import is_cloud_event
+
+if TYPE_CHECKING:
+    from fanfold.transport.run_table import RunTable
 
 # A cancellation takes effect within five seconds, and the read itself takes some of them.
 _TRUST_SECONDS = 4
@@ -16,23 +23,37 @@ HandOn = Callable[[Sequence[Message]], Mapping[int, Exception]]
 class RunWatch:
     def __init__(self, cloud: Cloud, to: Sequence[Target], peers: Sequence[Target] = ()) -> None:
         self._cloud = cloud
-        self._known: dict[str, bool] = {}  # whether each chain is cancelled
-        self._known_since = 0.0
-        self._table = None
+        self._rows: dict[str, dict[str, Any]] = {}  # by chain
+        self._read_since = 0.0
+        self._table: RunTable | None = None
         if target := next((each for each in (*to, *peers) if each.runs), None):
             # Imported here, so that a program with no `Runs` pays nothing.
-            from fanfold.transport.run_table import RunTable
+            from fanfold.transport import run_table
 
             paths = sum(each.run_paths for each in to if each.runs) or target.run_paths
-            self._table = RunTable(cloud, target._replace(run_paths=paths))
+            self._table = run_table.RunTable(cloud, target._replace(run_paths=paths))
+            self._is_in_run, self._status_of = run_table.is_in_run, run_table.status_of
 
-    def admits(self, message: Message, *, afresh: bool = False) -> bool:
-        """False if the message's run is cancelled. A run that a trigger began is recorded here."""
-        # A task may be a timer that has outlived its run, which must not come back to life.
-        return not self._look(message.chain, afresh, may_start=not message.task)
+    @property
+    def is_on(self) -> bool:
+        return self._table is not None
 
-    def is_cancelled(self, chain: str, *, afresh: bool = False) -> bool:
-        return self._look(chain, afresh, may_start=False)
+    def enter(self, message: Message) -> Message:
+        """The message as a part of its run. A run that a trigger began is recorded here."""
+        if not _may_start_run(message) or (row := self._row(message, may_start=True)) is None:
+            return message
+        if not self._is_in_run(message, row):
+            given = message.given_id
+            raise ReusedId(given.id) if given else ReusedId(message.chain, "chain")
+        generation = row.get("generation", 0)
+        # A component may remember an id for longer than the run is kept.
+        if generation and (message.given_id or is_cloud_event(message.payload)):
+            message = message._replace(id=ids.in_run(message.id, generation))
+        return message._replace(generation=generation)
+
+    def is_cancelled(self, message: Message, *, afresh: bool = False) -> bool:
+        row = self._row(message, afresh=afresh)
+        return bool(row and row["state"] == "cancelled" and self._is_in_run(message, row))
 
     def report(self, message: Message, place: str, error: str, hand_on: HandOn | None) -> None:
         """Say that the message is a dead letter of `place` or, with no `error`, was redriven there.
@@ -40,27 +61,38 @@ class RunWatch:
         `hand_on` takes that to the `All` that waits for the message, which may tolerate it.
         Without one, or for a marker, no `All` can do without the message, so the run is told.
         """
-        # A reused id's run belongs to the earlier message, which this dead letter does not hold up.
-        if self._table is None or message.alone or error.startswith(f"{ReusedId.__name__}:"):
+        if self._table is None or message.is_direct:
             return
-        from fanfold.transport.run_table import Status
-
-        source = [place, message.id, dict(message.task), message.marker]
-        status = Status.of(source, message.round, error and f"{place}: {error}")
-        if hand_on is None or message.marker:
+        if _may_start_run(message):
+            row = self._row(message, may_start=bool(error))
+            if not (row and self._is_in_run(message, row)):
+                return
+        source, text = [place, *identity(message)], error and f"{place}: {error}"
+        status = self._status_of(message, source, message.attempts.round, text)
+        if hand_on is None or message.signal:
             # Most of these were never dead letters themselves, and must not cost a write each.
-            self._table.record_status(message.chain, status, if_known=not error)
-            return
-        raise_first(hand_on([status.about(message)]))
+            self._table.record_status(status, if_known=not error)
+        else:
+            raise_first(hand_on([status]))
 
-    def _look(self, chain: str, afresh: bool, may_start: bool) -> bool:
-        if self._table is None:
-            return False
-        if afresh or self._cloud.now() > self._known_since + _TRUST_SECONDS:
-            self._known, self._known_since = {}, self._cloud.now()
-        if chain not in self._known:
-            row = self._table.get(chain) or (self._table.start(chain) if may_start else None)
-            if row is None:
-                return False
-            self._known[chain] = row["state"] == "cancelled"
-        return self._known[chain]
+    def _row(
+        self, message: Message, *, afresh: bool = False, may_start: bool = False
+    ) -> dict[str, Any] | None:
+        if self._table is None or message.is_direct:
+            return None
+        if afresh or self._cloud.now() > self._read_since + _TRUST_SECONDS:
+            self._rows, self._read_since = {}, self._cloud.now()
+        if message.chain not in self._rows:
+            if row := self._table.get(message.chain):
+                self._table.renew(row)
+            elif may_start:
+                row = self._table.start(message)
+            else:
+                return None
+            self._rows[message.chain] = row
+        return self._rows[message.chain]
+
+
+def _may_start_run(message: Message) -> bool:
+    """Any other message may have outlived its run, which must not come back to life."""
+    return not (message.generation or message.is_task or message.signal)

@@ -4,24 +4,27 @@
 whatever delivered the messages is to bring back those that should be tried `Later`.
 """
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fanfold.contract.errors import Refused, Unfinished
-from fanfold.contract.limits import DAY, SQS_RETENTION
-from fanfold.contract.message import DROPPED, Message, decode
-from fanfold.contract.tasks import Report, with_task
+from fanfold.contract.failure import Failure
+from fanfold.contract.formats import decode
+from fanfold.contract.kinds import DROPPED, Recovery, Result
+from fanfold.contract.limits import LONGEST_IN_QUEUE
+from fanfold.contract.message import Message
+from fanfold.contract.tasks import Report
 from fanfold.execution.attempt_log import log_attempts
 from fanfold.execution.caller import Caller
-from fanfold.execution.outcomes import NO_TURN, Attempt, Failure, GiveUp, Later, Outcome, decide
+from fanfold.execution.outcomes import Attempt, GiveUp, Later, Outcome
 from fanfold.execution.work import Work
+from fanfold.transport.sender import PartlySent
 
 if TYPE_CHECKING:
-    from fanfold.execution.pace import Pace
+    from fanfold.execution.rate_limiter import RateLimiter
 
-# SQS would soon delete it without a word. Only a wait for a `rate` can keep a message this long.
-_OLDEST_SECONDS = SQS_RETENTION - DAY
-# The least wait for an `on_error` that has a `rate` of its own, and had no turn free.
+# The least wait for an `on_error` that has a `rate` of its own, and had no slot free.
 _ASK_AGAIN_SECONDS = 30
 
 
@@ -36,12 +39,12 @@ class Runner:
     def __init__(self, work: Work) -> None:
         self.work = work
         self.runtime = runtime = work.runtime
-        self.pace: Pace | None = None
+        self.limiter: RateLimiter | None = None
         # What few functions need is imported late, to keep the others' cold start short.
         if runtime.wiring.rate:
-            from fanfold.execution import pace
+            from fanfold.execution import rate_limiter
 
-            self.pace = pace.Pace(runtime)
+            self.limiter = rate_limiter.RateLimiter(runtime)
         if runtime.wiring.handler:
             self._caller = Caller(
                 runtime, work.call, is_batch=bool(work.batch), saves_lists=work.saves_lists
@@ -51,37 +54,25 @@ class Runner:
         [verdict] = self.conclude(self.attempt([message]))
         return verdict
 
-    def is_for_handler(self, message: Message) -> bool:
-        """Whether the message's next attempt would call the handler."""
-        is_past_it = message.marker or message.is_result or message.recovery
-        return not is_past_it and self.work.needs_handler(message)
-
     def call_size(self, message: Message) -> int:
         """How many messages like this one `attempt` may be given at once."""
-        return 1 if message.recovery else message.batch_limit or self.work.batch or 1
+        if isinstance(message.body, Recovery):
+            return 1
+        return message.attempts.batch_limit or self.work.batch or 1
 
     def attempt(self, messages: Sequence[Message], calls_ahead: int = 1) -> list[Attempt]:
-        """Call the handler once at most. `calls_ahead` helps a `rate` to reserve turns in bulk."""
+        """Call the handler once at most. `calls_ahead` helps a `rate` to reserve slots in bulk."""
         started = self.runtime.cloud.now()
-        admitted: list[Message] = []
-        outcomes: dict[int, Outcome] = {}
-        for number, message in enumerate(messages):
+        admitted = [self._admit(message) for message in messages]
+        if called := [message for message, outcome in admitted if outcome is None]:
             try:
-                message = self.work.admit(self.runtime.open(message))
-                if outcome := self._outcome_without_a_call(message):
-                    outcomes[number] = outcome
+                results = iter(self._call(called, calls_ahead))
             except Exception as error:
-                outcomes[number] = Failure.of(error)
-            admitted.append(message)
-        if waiting := [number for number in range(len(admitted)) if number not in outcomes]:
-            called = [admitted[number] for number in waiting]
-            try:
-                results = self._call(called, calls_ahead)
-            except Exception as error:
-                results = [Failure.of(error)] * len(called)
-            outcomes |= zip(waiting, results, strict=True)
+                results = iter([Failure.of(error)] * len(called))
         seconds = (self.runtime.cloud.now() - started) / len(admitted)
-        return [Attempt(message, outcomes[n], seconds) for n, message in enumerate(admitted)]
+        return [
+            Attempt(message, outcome or next(results), seconds) for message, outcome in admitted
+        ]
 
     def conclude(self, attempts: Sequence[Attempt], *, logs_in_bulk: bool = False) -> list[Verdict]:
         """Hand on what is finished, and retry or give up on what failed."""
@@ -89,73 +80,91 @@ class Runner:
         log_attempts(self.work, attempts, in_bulk=logs_in_bulk)
         return [self._verdict(attempt) for attempt in attempts]
 
+    def _admit(self, message: Message) -> tuple[Message, Outcome | None]:
+        """The message as far as it was opened, and its outcome unless that is the handler's."""
+        try:
+            early = message.attempts.not_before - self.runtime.cloud.now()
+            if early > 0 and not self._has_lapsed(message):
+                return message, Later(message, math.ceil(early))
+            if message.attempts.round:
+                self.work.failures.report_redrive(message)
+            message = self.work.admit(self.runtime.open(message))
+            if self.work.is_cancellable:
+                message = self.runtime.runs.enter(message)
+            return message, self._outcome_without_a_call(message)
+        except Unfinished:
+            return message, Later(message)
+        except Exception as error:
+            return message, Failure.of(error)
+
     def _outcome_without_a_call(self, message: Message) -> Outcome | None:
-        if not message.marker and self._is_cancelled(message, afresh=bool(message.recovery)):
-            return message.ended(DROPPED)
-        if message.round:
-            self.work.tell_run(message)
-        if message.marker or message.is_result:
+        if message.signal:
             return message
-        if message.recovery:
-            return self._ask_on_error(message, message.recovery.error)
+        if self._is_cancelled(message, afresh=isinstance(message.body, Recovery)):
+            return self.work.cancelled(message)
+        if isinstance(message.body, Result):
+            return message
+        if isinstance(message.body, Recovery):
+            return self._ask_on_error(message, message.body)
         self._check_age(message)
         if self.work.needs_handler(message):
             return None
         return self.work.produce_without_handler(message)
 
     def _is_cancelled(self, message: Message, *, afresh: bool = False) -> bool:
-        is_in_a_run = self.work.is_cancellable and not message.alone
-        return is_in_a_run and not self.runtime.runs.admits(message, afresh=afresh)
-
-    def _age(self, message: Message) -> float:
-        return self.runtime.cloud.now() - message.since if message.since else 0
+        return self.work.is_cancellable and self.runtime.runs.is_cancelled(message, afresh=afresh)
 
     def _is_past_max_age(self, message: Message) -> bool:
-        return 0 < self.runtime.wiring.max_age < self._age(message)
+        max_age, since = self.runtime.wiring.max_age, message.attempts.since
+        return bool(max_age and since) and self.runtime.cloud.now() > since + max_age
+
+    def _has_lapsed(self, message: Message) -> bool:
+        """Whether it has grown too old, or been cancelled, while it waited."""
+        is_too_old = self.work.needs_handler(message) and self._is_past_max_age(message)
+        return is_too_old or self._is_cancelled(message)
 
     def _check_age(self, message: Message) -> None:
         wiring = self.runtime.wiring
         if self._is_past_max_age(message):
             raise Refused(f"the message is older than max_age, {wiring.max_age} seconds")
-        if wiring.rate and self._age(message) > _OLDEST_SECONDS:
-            raise Refused("the message has waited 13 days for its turn, and SQS keeps it for 14")
+        ready = max(message.attempts.since, message.attempts.not_before)
+        if wiring.rate and ready and self.runtime.cloud.now() > ready + LONGEST_IN_QUEUE:
+            raise Refused("the message has waited 13 days for a slot, and SQS keeps it for 14")
 
-    def _ask_on_error(self, message: Message, error: str) -> Outcome:
+    def _ask_on_error(self, message: Message, recovery: Recovery) -> Outcome:
         from fanfold.execution.asking import ask
 
-        runtime = self.runtime
+        runtime, unsettled = self.runtime, recovery.failure._replace(is_final=True)
         if "on_error" not in runtime.peers:  # it was removed while this message waited
-            return Failure(error, is_final=True)
-        report = with_task(message, Report(runtime.wiring.function))
-        answer = ask(runtime, runtime.peers["on_error"], report)
+            return unsettled
+        report = Report(
+            runtime.wiring.function, recovery.failure, recovery.attempts, recovery.value
+        )
+        answer = ask(runtime, runtime.peers["on_error"], message.with_body(report))
         if answer is None:
-            return Failure(error, is_final=True)
-        if answer == NO_TURN:
-            return Later(message, round(_ASK_AGAIN_SECONDS * (1 + runtime.cloud.chance())))
+            return unsettled
         if isinstance(answer, Failure):
+            if answer.is_throttle:
+                return Later(message, round(_ASK_AGAIN_SECONDS * (1 + runtime.cloud.chance())))
             return answer._replace(by_handler=True)
         verdict = runtime.open(decode(answer, message.id))
-        if verdict.marker:
+        if verdict.signal:
             return message.ended(DROPPED)
-        return self.work.produce(message, lambda: verdict.payload)
+        return self.work.produce(message._replace(route=verdict.route), lambda: verdict.payload)
 
     def _call(self, messages: Sequence[Message], calls_ahead: int) -> Sequence[Outcome]:
         cloud = self.runtime.cloud
         if failure := self._caller.prepare():
             return [failure] * len(messages)
-        if self.pace and not self.pace.wait_for_turn(
+        if self.limiter and not self.limiter.wait_for_slot(
             calls_ahead, lambda: any(map(self._has_lapsed, messages))
         ):
             return [Later(message) for message in messages]
         started = cloud.now()
         answer = self._caller.call(messages)
-        if self.pace:
-            self.pace.note_call(cloud.now() - started)
+        if self.limiter:
+            self.limiter.note_call(cloud.now() - started)
         return answer if isinstance(answer, list) else self._share_blame(messages, answer)
-
-    def _has_lapsed(self, message: Message) -> bool:
-        """Whether it has grown too old, or been cancelled, while it waited for a turn."""
-        return self._is_past_max_age(message) or self._is_cancelled(message)
 
     def _share_blame(self, messages: Sequence[Message], failure: Failure) -> Sequence[Outcome]:
         """The outcomes of a batch whose call failed as a whole.
@@ -165,10 +174,12 @@ class Runner:
         if len(messages) == 1:
             return [failure]
         retries = 0 if failure.is_final else self.runtime.wiring.retries
-        half = (sum(message.attempt >= retries for message in messages) + 1) // 2
+        half = (sum(each.attempts.failed >= retries for each in messages) + 1) // 2
         return [
-            Later(message._replace(batch_limit=half)) if message.attempt >= retries else failure
-            for message in messages
+            Later(each.with_attempts(batch_limit=half))
+            if each.attempts.failed >= retries
+            else failure
+            for each in messages
         ]
 
     def _hand_on(self, attempts: Sequence[Attempt]) -> list[Attempt]:
@@ -179,10 +190,15 @@ class Runner:
         after = list(attempts)
         for place, error in self.work.hand_on([result for _, result in finished]).items():
             number, result = finished[place]
+            reached = result.attempts.reached
+            if isinstance(error, PartlySent):
+                reached, error = error.reached, error.error
             failure = Failure.of(error)
             # A refused result is the handler's to mend, so its dead letter keeps the input.
             is_kept = self.work.keeps_results and not failure.is_final
-            message = result if is_kept else attempts[number].message
+            message = (result if is_kept else attempts[number].message).with_attempts(
+                reached=reached
+            )
             outcome = Later(message) if isinstance(error, Unfinished) else failure
             after[number] = Attempt(message, outcome, attempts[number].seconds)
         return after
@@ -191,13 +207,7 @@ class Runner:
         message, outcome, _ = attempt
         if not isinstance(outcome, Failure):
             return outcome
-        verdict = decide(self.runtime.wiring.policy, message, outcome, self.runtime.cloud.chance())
-        if isinstance(verdict, Later):
-            return verdict
         try:
-            if not message.marker and self._is_cancelled(message, afresh=True):
-                return Later(message.ended(DROPPED))
-            self.work.give_up(message, verdict.error)
+            return self.work.failures.follow(message, outcome, self.work.give_up)
         except Exception as error:
             return error
-        return verdict

@@ -7,7 +7,7 @@ from fanfold.aws.cloud import Cloud
 from fanfold.contract.codec import dumps
 from fanfold.contract.configs import read_config
 from fanfold.contract.errors import Refused
-from fanfold.contract.limits import HANDOVER_SECONDS, MAX_HOPS
+from fanfold.contract.limits import DAY, HANDOVER_SECONDS, MAX_HOPS
 from fanfold.contract.message import Message
 from fanfold.contract.names import function_name
 from fanfold.contract.wiring import Target, Wiring
@@ -48,11 +48,16 @@ class Runtime:
         """The message with its payload at hand."""
         if message.hops > MAX_HOPS:
             raise Refused(f"the message has made more than {MAX_HOPS} hops; its route never ends")
-        if message.failure:  # a dead letter that was moved back by hand
-            message = message._replace(failure={})
-        if not message.stored:
-            return message
-        return message._replace(payload=self.objects.fetch(message.stored), stored="")
+        if message.cause:  # a dead letter that was moved back by hand
+            message = message._replace(cause=None)
+        if message.is_stored:
+            message = message.with_payload(self.objects.fetch(message.payload.name))
+        if 0 < message.attempts.since < self.cloud.now() - DAY:
+            # Its members expire by their age, and it may wait as long again in the next function.
+            from fanfold.gathered.renewing import renew_value
+
+            renew_value(self.objects, message.payload, self.cloud.sizes.pages_at_a_time)
+        return message
 
     def leave(self, message: Message, route: str = "") -> Message:
         leaving = message.leave(self.wiring.bucket, route)
@@ -65,16 +70,6 @@ class Runtime:
         name = function_name(self.wiring.component, self.wiring.bucket, function)
         return this._replace(arn=f"{this.arn.rpartition(':')[0]}:{name}")
 
-    def dead_letter(
-        self, message: Message, error: str, *, queue: Target | None = None, **details: Any
-    ) -> None:
-        """A dead letter is the message itself, ready to be sent again, with its cause beside it."""
-        where = {"component": self.wiring.component, "function": self.wiring.function}
-        letter = message.afresh()._replace(
-            failure={**where, "error": error, **details}, round=message.round + 1, hops=0
-        )
-        self.sender.post(queue or self.peers["dlq"], letter)
-
     def log(self, message: Message, seconds: float, **fields: Any) -> None:
         line = {
             "fanfold": "message",
@@ -85,7 +80,7 @@ class Runtime:
             "duration_ms": round(seconds * 1000, 2),
             **fields,
         }
-        if message.marker:
+        if message.signal:
             line["marker"] = True
         if message.scopes:
             line["index"] = message.scopes[-1].position

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fanfold.contract import ids
 from fanfold.contract.codec import as_payload
-from fanfold.contract.errors import ReusedId, raise_first
-from fanfold.contract.message import FAILED, Message
+from fanfold.contract.failure import Failure
+from fanfold.contract.kinds import DROPPED, Payload
+from fanfold.contract.message import Message
+from fanfold.execution.failure_path import FailurePath
 from fanfold.execution.handler import Call
 from fanfold.execution.outcomes import Outcome
 from fanfold.execution.runtime import Runtime
@@ -27,13 +28,14 @@ class Work:
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
+        self.failures = FailurePath(runtime, self.hand_on if self.is_cancellable else None)
 
     def admit(self, message: Message) -> Message:
         """The message as the handler should see it. It may be admitted again on a retry."""
         return message
 
     def needs_handler(self, message: Message) -> bool:
-        return bool(self.runtime.wiring.handler)
+        return bool(self.runtime.wiring.handler) and isinstance(message.body, Payload)
 
     def call(self, messages: Sequence[Message], call: Call) -> list[Outcome]:
         """Call the handler. This runs in the handler's process."""
@@ -42,32 +44,22 @@ class Work:
 
     def produce(self, message: Message, result: Callable[[], Any]) -> Message:
         """The finished message, from what the handler, or a `Fallback`, gives."""
-        return message.afresh()._replace(payload=as_payload(result()), is_result=True)
+        return message.finished(as_payload(result()))
 
     def produce_without_handler(self, message: Message) -> Message:
         return message
 
+    def cancelled(self, message: Message) -> Message:
+        """What to hand on for a message whose run has been cancelled."""
+        return message.ended(DROPPED)
+
     def hand_on(self, finished: Sequence[Message]) -> Failures:
-        """Pass on results and markers, and say which could not be."""
+        """Pass on results, markers and statuses, and say which could not be."""
         leaving = [self.runtime.leave(message) for message in finished]
         return self.runtime.sender.try_send(self.runtime.wiring.to, leaving)
 
-    def give_up(self, message: Message, error: str, **details: Any) -> None:
-        """Keep the message as a dead letter, and then tell any join or run that waits for it."""
-        wiring = self.runtime.wiring
-        if message.given_id and error.startswith(f"{ReusedId.__name__}:"):
-            # With an id of its own, a redrive runs it.
-            message = message._replace(id=ids.reused(message.id, message.given_id.fingerprint))
-        self.runtime.dead_letter(message, error, **details)
-        if self.is_cancellable and not message.marker:
-            marked = message.ended(FAILED, f"{wiring.component}.{wiring.function}: {error}")
-            raise_first(self.hand_on([marked]))
-        self.tell_run(message, error)
-
-    def tell_run(self, message: Message, error: str = "") -> None:
-        """Report a dead letter or, with no error, a redrive."""
-        wiring, hand_on = self.runtime.wiring, self.hand_on if self.is_cancellable else None
-        self.runtime.runs.report(message, f"{wiring.component}.{wiring.function}", error, hand_on)
+    def give_up(self, message: Message, failure: Failure) -> None:
+        self.failures.give_up(message, failure)
 
     def log_fields(self, finished: Message) -> dict[str, Any]:
         return {}

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from fanfold.contract import ids
 from fanfold.contract.codec import dumps, search, size
 from fanfold.contract.configs import SplitConfig
 from fanfold.contract.errors import raise_first
+from fanfold.contract.formats import encode
+from fanfold.contract.kinds import EMPTY, Marker, Status
 from fanfold.contract.limits import MAX_ATTRIBUTE_BYTES
-from fanfold.contract.message import EMPTY, Marker, Message, Scope, encode
+from fanfold.contract.message import Message, Scope
 from fanfold.contract.storage import DATA
-from fanfold.contract.tasks import Pack, Publish, task_of, with_task
+from fanfold.contract.tasks import Pack, Publish
 from fanfold.delivery.invocation import Invocations
 from fanfold.execution.runner import Runner
 from fanfold.execution.runtime import Runtime
@@ -25,7 +28,11 @@ def start(runtime: Runtime) -> Callable[[Any], Any]:
 
 
 class _Splitting(Loading):
-    """Opens a scope, for an `All` to close."""
+    """Opens a scope, for an `All` to close.
+
+    A cancellation stops a list, unless a side join may have some of its items already. That join
+    waits for them all, so the rest are sent too, and are dropped one by one.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
@@ -33,13 +40,16 @@ class _Splitting(Loading):
 
     def hand_on(self, finished: Sequence[Message]) -> Failures:
         return each_alone(
-            lambda each: self.skip(each, each.marker) if each.marker else self.split(each), finished
+            lambda each: self.skip(each, each.signal) if each.signal else self.split(each), finished
         )
 
-    def skip(self, message: Message, marker: Marker) -> None:
-        """Send a marker past the workers, as the only item of an empty scope."""
-        item = message.item(Scope(self.scope_of(message), 0, 0))
-        self.runtime.sender.send(self.runtime.wiring.to, [item._replace(marker=marker)])
+    def items_scope(self, message: Message, made: int) -> str:
+        return ids.dated(self.scope_of(message), made) if made else self.scope_of(message)
+
+    def skip(self, message: Message, signal: Marker | Status, made: int = 0) -> None:
+        """Send a marker or a status past the workers, as the only item of an empty scope."""
+        item = message.item(Scope(self.items_scope(message, made), 0, 0)).with_body(signal)
+        raise_first(self.runtime.sender.try_send(self.runtime.wiring.to, [item]))
 
     def split(self, message: Message) -> None:
         raise NotImplementedError
@@ -49,40 +59,47 @@ class Branching(_Splitting):
     """A `Parallel` gives one payload to every branch."""
 
     def produce_without_handler(self, message: Message) -> Message:
-        self.claim_id(message)
         return message
 
+    def cancelled(self, message: Message) -> Message:
+        return message if self.config.has_side_join else super().cancelled(message)
+
     def split(self, message: Message) -> None:
-        branches = self.config.branches
+        branches, scope = self.config.branches, self.items_scope(message, self.claim_id(message))
         for index, branch in enumerate(branches):
-            item = message.item(
-                Scope(self.scope_of(message), index, len(branches)), message.payload
-            )
+            item = message.item(Scope(scope, index, len(branches)), message.payload)
             target = self.runtime.sibling(branch)
             self.runtime.sender.post(target, item._replace(attributes=message.attributes))
 
 
 class Spraying(_Splitting):
+    def cancelled(self, message: Message) -> Message:
+        has_side_join = self.config.has_side_join
+        if has_side_join and (saved := lists.find(self.runtime.objects, self.scope_of(message))):
+            return message if message.is_task else message.finished(saved.index)
+        return super().cancelled(message)
+
     def split(self, message: Message) -> None:
         objects = self.runtime.objects
-        if isinstance(task := task_of(message), Publish):
-            self._publish(message, lists.read(objects, self.scope_of(message)), task)
+        if isinstance(message.body, Publish):
+            self._publish(message, lists.read(objects, self.scope_of(message)), message.body)
             return
         saved = lists.SavedList(objects, message.payload)
         chunks, pack_size = len(saved.starts), self._pack_size(saved.total)
+        scope = self.items_scope(message, saved.made)
         if not saved.total:
-            self.skip(message, Marker(EMPTY, len(message.scopes) + 1))
+            self.skip(message, Marker(EMPTY, len(message.scopes) + 1), saved.made)
         elif chunks == 1:
-            self._publish(message, saved, Publish([0, 1], pack_size))
+            self._publish(message, saved, Publish([0, 1], pack_size, scope))
         else:
             sizes = self.runtime.cloud.sizes
             publishers = sizes.pack_publishers if pack_size > 1 else sizes.publishers
-            # They take the chunks in turns, so that the list is worked through from its start.
+            # Each takes every nth chunk, so that the list is worked through from its start.
             for first in range(min(publishers, chunks)):
-                self._delegate(message, Publish([first, chunks, publishers], pack_size))
+                self._delegate(message, Publish([first, chunks, publishers], pack_size, scope))
 
     def log_fields(self, finished: Message) -> dict[str, Any]:
-        return {} if finished.task else {"items": finished.payload["total"]}
+        return {} if finished.is_task else {"items": finished.payload["total"]}
 
     def _pack_size(self, total: int) -> int:
         """A short list is not packed, so that its items spread over many invocations."""
@@ -100,14 +117,13 @@ class Spraying(_Splitting):
         return len(listed["Subscriptions"]) > 1 or bool(listed.get("NextToken"))
 
     def _delegate(self, message: Message, task: Publish) -> None:
-        part = Message(message.chain, message.id, scopes=message.scopes, hops=message.hops)
-        self.runtime.sender.post(self.runtime.peers["self"], with_task(part, task))
+        self.runtime.sender.post(self.runtime.peers["self"], message.about(task))
 
     def _publish(self, message: Message, saved: lists.SavedList, task: Publish) -> None:
         """Publish the task's first chunk, and leave the others to the next invocation."""
         runtime, chunks = self.runtime, range(*task.chunks)
         first, rest = chunks[0], chunks[1:]
-        scope = Scope(self.scope_of(message), saved.starts[first], saved.total)
+        scope = Scope(task.scope or self.scope_of(message), saved.starts[first], saved.total)
         payloads = saved.chunk(first)
         # A deploy may have lowered the size since the list was saved.
         if (pack_size := min(task.pack_size, self.config.pack_size)) > 1:
@@ -131,17 +147,14 @@ class Spraying(_Splitting):
     def _packs(
         self, message: Message, first: Scope, payloads: list[Any], most: int
     ) -> Iterator[Message]:
-        empty = Message(message.chain, message.id, scopes=message.scopes, hops=message.hops)
-        longest = with_task(empty, Pack(first.group, first.total, first.total))
+        longest = message.about(Pack(first.group, first.total, first.total))
         room = self.runtime.cloud.sizes.hop_bytes - size(encode(longest, "[]"))
 
         def packed(start: int, items: list[Any]) -> Iterator[Message]:
             if len(items) == 1:  # it may be so large that it goes through the bucket
                 yield message.item(first._replace(position=start), items[0])
             elif size(dumps(items)) <= room:
-                yield with_task(
-                    empty._replace(payload=items), Pack(first.group, start, first.total)
-                )
+                yield message.about(Pack(first.group, start, first.total, items))
             else:
                 half = len(items) // 2
                 yield from packed(start, items[:half])

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from fanfold.aws.bucket import Bucket
 from fanfold.aws.table import Row, Table
 from fanfold.contract.codec import check_depth, dump_payload, dumps, loads, size
-from fanfold.contract.limits import FORMAT, MAX_DEPTH, NEWEST_FORMAT
-from fanfold.contract.message import DROPPED, FAILED
+from fanfold.contract.kinds import DROPPED, FAILED
+from fanfold.contract.limits import FORMAT_1, FORMAT_2, MAX_DEPTH
 from fanfold.contract.storage import PAGE_ROWS
 from fanfold.gathered.references import page_key
 
@@ -97,7 +97,7 @@ def bundle(members: Sequence[Entry], text: str, objects: Bucket) -> Row:
             spans[-1][1] = position + 1
         else:
             spans.append([position, position + 1])
-    return {"v": NEWEST_FORMAT, "bundle": objects.store(text), "spans": dumps(spans)}
+    return {"v": FORMAT_2, "bundle": objects.store(text), "spans": dumps(spans)}
 
 
 def has_entries(row: Row) -> bool:
@@ -145,9 +145,15 @@ def freeze(table: Table, objects: Bucket, group: str, page: int) -> list[Entry]:
     """Fix a page's membership. Whoever is first decides, and everyone else reads that."""
 
     def make() -> str:
-        return dumps({"v": FORMAT, "entries": unbundled(read_live(table, group, page), objects)})
+        return dumps({"v": FORMAT_1, "entries": unbundled(read_live(table, group, page), objects)})
 
     return [Entry(*entry) for entry in objects.once(page_key(group, page), make)["entries"]]
+
+
+def find_frozen(objects: Bucket, group: str, page: int) -> list[Entry]:
+    """It is empty if the page was never frozen, or has expired."""
+    text = objects.get(page_key(group, page))
+    return [Entry(*entry) for entry in loads(text)["entries"]] if text else []
 
 
 def read_frozen(objects: Bucket, group: str, page: int) -> list[Entry]:

@@ -8,8 +8,8 @@ from fanfold.aws.bucket import Bucket
 from fanfold.aws.cloud import Cloud
 from fanfold.contract.codec import loads
 from fanfold.contract.errors import Failed, error_code
+from fanfold.contract.kinds import FAILED
 from fanfold.contract.limits import MAX_LISTED
-from fanfold.contract.message import FAILED
 from fanfold.contract.names import slug
 from fanfold.gathered import pages
 from fanfold.gathered.references import Reference, page_key, references_in
@@ -86,7 +86,8 @@ def _stored_members(reference: Reference, cloud: Cloud, own_bucket: str) -> Iter
         if error_code(error) != "AccessDenied":
             raise
         raise Failed(
-            f"AccessDenied: the event's members are in the bucket {reference.bucket}. To read "
+            "AccessDenied",
+            f"the event's members are in the bucket {reference.bucket}. To read "
             "them, this code needs ff.read() of the reducer or loop that made the event. "
-            "If it has that, the members have expired."
+            "If it has that, the members have expired.",
         ) from None

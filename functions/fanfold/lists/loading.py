@@ -6,7 +6,8 @@ from typing import Any
 from fanfold.contract import ids
 from fanfold.contract.codec import digest, dumps
 from fanfold.contract.errors import ReusedId
-from fanfold.contract.message import DROPPED, GivenId, Message
+from fanfold.contract.kinds import DROPPED
+from fanfold.contract.message import Message
 from fanfold.contract.storage import DATA
 from fanfold.execution.handler import Call
 from fanfold.execution.outcomes import Outcome
@@ -24,15 +25,12 @@ class Loading(Work):
     def scope_of(self, message: Message) -> str:
         return ids.scope(message.id, self.runtime.wiring.bucket)
 
-    def needs_handler(self, message: Message) -> bool:
-        return super().needs_handler(message) and not message.task
-
     def call(self, messages: Sequence[Message], call: Call) -> list[Outcome]:
         [message] = messages
         return [self.produce(message, lambda: call(message.payload))]
 
     def produce_without_handler(self, message: Message) -> Message:
-        return message if message.task else self.produce(message, lambda: message.payload)
+        return message if message.is_task else self.produce(message, lambda: message.payload)
 
     def produce(self, message: Message, result: Callable[[], Any]) -> Message:
         given = message.given_id
@@ -40,21 +38,23 @@ class Loading(Work):
             self.runtime.objects,
             self.scope_of(message),
             lambda: self._items(result()),
-            given.fingerprint if given else "",
+            given.sender if given else "",
         )
-        is_from_another = saved.sender and given and saved.sender != given.fingerprint
+        is_from_another = saved.sender and given and saved.sender != given.sender
         if given and is_from_another and saved.content != lists.content_of(self._items(result())):
-            raise _reused(given)
-        return message.ended(DROPPED) if saved.dropped else message._replace(payload=saved.index)
+            raise ReusedId(given.id)
+        return message.ended(DROPPED) if saved.dropped else message.finished(saved.index)
 
-    def claim_id(self, message: Message) -> None:
-        """Refuse a reused id, where there is no list to compare."""
-        if given := message.given_id:
-            ours = [given.fingerprint, digest(message.payload)]
-            key = f"{DATA}claims/{self.scope_of(message)}"
-            sender, content = self.runtime.objects.once(key, lambda: dumps(ours))
-            if sender != ours[0] and content != ours[1]:
-                raise _reused(given)
+    def claim_id(self, message: Message) -> int:
+        """Refuse a reused id, where there is no list to compare. Return when it was first used."""
+        if (given := message.given_id) is None:
+            return 0
+        ours = [given.sender, digest(message.payload), int(self.runtime.cloud.now())]
+        key = f"{DATA}claims/{self.scope_of(message)}"
+        sender, content, *made = self.runtime.objects.once(key, lambda: dumps(ours))
+        if sender != ours[0] and content != ours[1]:
+            raise ReusedId(given.id)
+        return int(made[0]) if made else 0
 
     def _items(self, loaded: Any) -> Iterable[Any]:
         wiring = self.runtime.wiring
@@ -63,10 +63,3 @@ class Loading(Work):
         if reduced.is_reduced(loaded):
             return reduced.members(loaded, self.runtime.cloud, wiring.bucket)
         return lists.check_items(loaded, "with no `load`, the payload")
-
-
-def _reused(given: GivenId) -> ReusedId:
-    return ReusedId(
-        f"the id {given.id!r:.200} was given to an earlier, different message. "
-        "Give each message an id of its own. A redrive runs this one as well."
-    )

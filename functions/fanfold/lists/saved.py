@@ -2,15 +2,16 @@
 
 import bisect
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, Sized
 from typing import Any
 
 from fanfold.aws.bucket import Bucket
-from fanfold.contract.codec import as_payload_text, dumps, size
+from fanfold.contract.codec import as_payload_text, dumps, loads, size
 from fanfold.contract.errors import Refused
-from fanfold.contract.limits import CHUNK_PAGES, FORMAT, MAX_ITEMS, MB, PACK_PUBLISHERS
+from fanfold.contract.limits import CHUNK_PAGES, FORMAT_1, MAX_ITEMS, MB, PACK_PUBLISHERS
 from fanfold.contract.steering import Drop
 from fanfold.contract.storage import DATA
+from fanfold.gathered.renewing import renew_value
 
 
 class SavedList:
@@ -21,6 +22,7 @@ class SavedList:
         self.starts: list[int] = index.get("starts", [])
         self.sender: str = index.get("sender", "")
         self.content: str = index.get("content", "")
+        self.made: int = index.get("made", 0)
         self.index = index
         self._folder = index.get("folder")
         # A short list lives in its index.
@@ -45,6 +47,23 @@ def read(objects: Bucket, group: str) -> SavedList:
     return SavedList(objects, objects.read(_key(group)))
 
 
+def find(objects: Bucket, group: str) -> SavedList | None:
+    text = objects.get(_key(group))
+    return SavedList(objects, loads(text)) if text else None
+
+
+def renew(objects: Bucket, group: str, chunks: Sequence[int] | None = None) -> None:
+    """Keep the list from expiring, if there is one. `chunks` are those that are still needed."""
+    if (text := objects.renew(_key(group))) is None:
+        return
+    saved = SavedList(objects, loads(text))
+    if "items" in saved.index:
+        renew_value(objects, saved.index["items"])
+        return
+    for number in range(len(saved.starts)) if chunks is None else chunks:
+        renew_value(objects, loads(objects.renew(f"{saved.index['folder']}/{number}") or "[]"))
+
+
 def save(
     objects: Bucket, group: str, load: Callable[[], Iterable[Any]], sender: str = ""
 ) -> SavedList:
@@ -55,7 +74,7 @@ def save(
         try:
             return _write_chunks(objects, folder, _as_texts(load()), sender)
         except Drop:
-            return dumps({"v": FORMAT, "dropped": True, "sender": sender})
+            return dumps({"v": FORMAT_1, "dropped": True, "sender": sender})
 
     return SavedList(objects, objects.once(_key(group), make))
 
@@ -118,8 +137,9 @@ def _write_chunks(objects: Bucket, folder: str, texts: Iterable[str], sender: st
             content.update(f"{text},".encode())
         weight += size(text)
         total += 1
-    about = {"sender": sender, "content": content.hexdigest()} if sender else {}
-    index = dumps({"v": FORMAT, "total": total, "starts": starts, "folder": folder, **about})
+    about: dict[str, Any] = {"sender": sender, "content": content.hexdigest()} if sender else {}
+    about["made"] = int(objects.cloud.now())
+    index = dumps({"v": FORMAT_1, "total": total, "starts": starts, "folder": folder, **about})
     if len(starts) == 1:
         return f'{index[:-1]},"items":[{",".join(chunk)}]}}'
     flush()

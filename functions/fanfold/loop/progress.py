@@ -7,8 +7,12 @@ from fanfold.aws.table import Table
 from fanfold.contract import ids
 from fanfold.contract.codec import dumps, loads
 from fanfold.contract.configs import LoopConfig
-from fanfold.contract.message import Message, Recovery, encode
-from fanfold.contract.tasks import Cursor, with_task
+from fanfold.contract.formats import encode
+from fanfold.contract.kinds import Payload, Recovery
+from fanfold.contract.limits import SQS_MAX_DELAY
+from fanfold.contract.message import Body, Message
+from fanfold.contract.tasks import HAND_OVER, Cursor
+from fanfold.execution.outcomes import Later
 from fanfold.execution.runtime import Runtime
 from fanfold.gathered import pages
 
@@ -17,24 +21,21 @@ class Progress:
     def __init__(self, runtime: Runtime, message: Message) -> None:
         self.runtime = runtime
         self.config: LoopConfig[str] = runtime.config(LoopConfig)
-        self.message = Message(
-            message.chain, message.id, scopes=message.scopes, lane=message.lane, hops=message.hops
-        )
+        self.message = message.about(Payload())._replace(message_group=message.message_group)
         self.group = ids.scope(message.id, runtime.wiring.bucket)
         self.table = Table(runtime.cloud, self.config.table)
 
-    def state(
-        self, cursor: Cursor, recovery: Recovery | None = None, reserved: float | None = None
-    ) -> Any:
-        """The execution's state, with what belongs to the item at the cursor.
+    def state(self, cursor: Cursor) -> Any:
+        """The execution's state."""
+        return loads(encode(self.message.with_body(cursor), "null"))
 
-        Its payload is the time that has been `reserved` for that item at the worker's `rate`.
-        """
-        message = with_task(self.message, cursor)._replace(recovery=recovery)
-        return loads(encode(message, dumps(reserved)))
+    def item_at(self, cursor: Cursor, payload: Any = None) -> Message:
+        """The item at the cursor as a message, with its history."""
+        item = self.message.with_body(cursor.recovery or Payload()).with_payload(payload)
+        return item.with_attempts(failed=cursor.attempts, throttled=cursor.throttles)
 
-    def finish(self, outcome: Message) -> None:
-        self.runtime.sender.send([self.runtime.peers["finish"]], [outcome])
+    def finish(self, outcome: Body) -> None:
+        self.runtime.sender.send(self.runtime.peers["finish"], self.message.with_body(outcome))
 
     def entries(self, start: int, most: int) -> list[pages.Entry]:
         """The outcomes that are recorded from `start` on, within its page."""
@@ -48,3 +49,16 @@ class Progress:
         if self.table.put_new(pages.row_key(self.table, self.group, entry.position), row):
             return entry
         return self.entries(entry.position, 1)[0]
+
+
+def waiting(cursor: Cursor, later: Later) -> Cursor:
+    """The cursor whose item is to be tried again. `Progress.item_at` gives that item back."""
+    (item, seconds), attempts = later, later.message.attempts
+    return cursor._replace(
+        # An execution lasts a year at most, so a long wait gets a new one.
+        status=HAND_OVER if seconds > SQS_MAX_DELAY else cursor.status,
+        wait=seconds,
+        attempts=attempts.failed,
+        throttles=attempts.throttled,
+        recovery=item.body._replace(value=None) if isinstance(item.body, Recovery) else None,
+    )

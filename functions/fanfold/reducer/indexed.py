@@ -7,13 +7,18 @@ from fractions import Fraction
 from fanfold.aws.table import Row, key_of
 from fanfold.contract import ids
 from fanfold.contract.codec import dumps, loads
-from fanfold.contract.limits import FORMAT
-from fanfold.contract.message import FAILED, Message, Scope
+from fanfold.contract.failure import Failure
+from fanfold.contract.formats import read_scopes
+from fanfold.contract.kinds import FAILED, Payload
+from fanfold.contract.limits import FORMAT_1, LONGEST_MEMORY
+from fanfold.contract.message import Attempts, Message
 from fanfold.contract.storage import OPEN_INDEX
-from fanfold.contract.tasks import Task, Tend
+from fanfold.contract.tasks import GroupAction, Task
 from fanfold.execution.runtime import Runtime
 from fanfold.gathered import pages
-from fanfold.reducer.groups import OPEN, Groups, group_of, head_key
+from fanfold.reducer.closing import freezes_pages
+from fanfold.reducer.groups import Groups
+from fanfold.reducer.heads import BY_ITSELF, CLOSING, EMITTED, OPEN, about_group, group_of, head_key
 from fanfold.reducer.run_status import RunStatus
 
 
@@ -35,7 +40,7 @@ def checked_pages(head: Row) -> tuple[int, list[int]]:
 class IndexedGroups(Groups):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
-        self._run = RunStatus(runtime, self.table, self.handler) if self.queue.runs else None
+        self._run = RunStatus(self.heads) if self.heads.queue.runs else None
 
     def subject_of(self, row: Row) -> str:
         return str(row["pk"].split("#")[1])
@@ -44,16 +49,17 @@ class IndexedGroups(Groups):
         if not rows:
             return
         head = self._count_rows(subject, rows)
+        if head["state"] == OPEN and self.heads.has_expired(head):
+            head = self.heads.close(head, abandoned=BY_ITSELF)
         if self._run and head["state"] == OPEN:
             head = self._run.count_dead_items(head, rows)
         if head["state"] != OPEN:
-            if "abandoned" not in head:
-                self._find_late(subject, rows)
-        elif self.is_cancelled(head):
-            head = self.close(head, abandoned=1)
+            self._find_late(head, rows)
+        elif self.heads.is_cancelled(head):
+            head = self.heads.close(head, abandoned=BY_ITSELF)
         # The stream may repeat a row, so the hint can be too high. `catch_up` counts properly.
         elif head["hint"] >= head["total"]:
-            head = self.catch_up(head, Tend(subject, "check")) or head
+            head = self.catch_up(head, GroupAction(subject, "check")) or head
         self.settle(head)
 
     def catch_up(self, head: Row, task: Task) -> Row | None:
@@ -76,15 +82,16 @@ class IndexedGroups(Groups):
                     break
                 failures[page] = _failures(pages.read_live(self.table, group, page))
             if sum(failures.values()) <= allowed:
-                return self.close(head)
+                return self.heads.close(head)
             if "reported" not in head:
-                self.report_failure(head, f"TooManyFailures: more than {allowed} of {total} items")
+                failure = Failure("TooManyFailures", f"more than {allowed} of {total} items")
+                self.deadlines.failures.tell_join(about_group(head), failure)
                 self.table.update(key_of(head), values={"reported": 1})
         failing = sorted(page for page in {*failing, *failures} if failures.get(page, 1))
         if (full, failing) != before:
             self.table.update(key_of(head), values={"checked": dumps([full, failing])})
         if full - unchecked.start == self.sizes.checked_pages and full < unchecked.stop:
-            self.later(head, task)
+            self.heads.later(head, task)
             return None
         return head
 
@@ -92,20 +99,19 @@ class IndexedGroups(Groups):
         if self._run:
             allowed = allowed_failures(self.config.tolerate or 0, head["total"])
             closes_anyway = self.config.on_deadline == "partial"
-            self._run.tell(head, self._about(head), None if closes_anyway else allowed)
+            self._run.tell(head, None if closes_anyway else allowed)
         super().settle(head)
 
     def progress(self, head: Row) -> str:
         return f"items missing or failed among its {head['total']:,}"
 
     def _count_rows(self, group: str, rows: Sequence[Row]) -> Row:
-        about = loads(rows[0]["about"])
-        due = self.runtime.cloud.now() + self.config.deadline
-        defaults = {
-            **self.new_head(group, about, due),
-            "total": about["scopes"][-1][2],
-            "v": FORMAT,
-        }
+        about, now = loads(rows[0]["about"]), self.runtime.cloud.now()
+        scope, _, total = about["scopes"][-1]
+        defaults = self.heads.new(group, about, now + self.config.deadline)
+        defaults |= {"total": total, "v": FORMAT_1}
+        if (ids.date_of(scope) or now) < now - LONGEST_MEMORY:
+            defaults["state"] = EMITTED  # it may have closed so long ago that its head is gone
         hint = {"hint": sum(map(pages.count_entries, rows))}
         listed = defaults.pop(OPEN_INDEX)
         head = self.table.update(head_key(group), defaults=defaults, add=hint)
@@ -114,26 +120,33 @@ class IndexedGroups(Groups):
             self.table.update(key_of(head), values={OPEN_INDEX: listed}, expect={"state": OPEN})
         return head
 
-    def _find_late(self, group: str, rows: Sequence[Row]) -> None:
-        """A result of a closed group is late only if its page was frozen without it."""
-        objects, kept_page, kept = self.runtime.objects, -1, set[int]()
+    def _find_late(self, head: Row, rows: Sequence[Row]) -> None:
+        """A result of a closed group is late unless its page was frozen with it."""
+        if "abandoned" in head and self.heads.is_cancelled(head):
+            return
+        objects, group, kept_page, kept = self.runtime.objects, group_of(head), -1, set[int]()
         for row in sorted(rows, key=key_of):
             about = loads(row["about"])
-            *outer, (scope_group, _, total) = about["scopes"]
+            *outer, scope = read_scopes(about["scopes"])
             members = [entry for entry in pages.entries_of(row) if entry.is_member]
             if members and (page := self.sizes.page_of(members[0].position)) != kept_page:
-                frozen = pages.freeze(self.table, objects, group, page)
+                frozen = self._frozen(head, page)
                 kept_page, kept = page, {e.position for e in frozen if e.kind != FAILED}
             for entry in pages.unbundled([e for e in members if e.position not in kept], objects):
-                scopes = (*outer, (scope_group, entry.position, total))
                 message = Message(
                     about["chain"],
                     ids.item(group, entry.position),
-                    entry.payload(objects),
-                    scopes=tuple(Scope(*scope) for scope in scopes),
-                    round=about["round"],
+                    Payload(entry.payload(objects)),
+                    (*outer, scope._replace(position=entry.position)),
+                    generation=about.get("generation", 0),
+                    attempts=Attempts(round=about["round"]),
                 )
                 self.late(message)
+
+    def _frozen(self, head: Row, page: int) -> list[pages.Entry]:
+        if head["state"] == CLOSING and freezes_pages(head):
+            return pages.freeze(self.table, self.runtime.objects, group_of(head), page)
+        return pages.find_frozen(self.runtime.objects, group_of(head), page)
 
 
 def _failures(entries: Sequence[pages.Entry]) -> int:

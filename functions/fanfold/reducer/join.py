@@ -5,8 +5,8 @@ from typing import Any
 
 from fanfold.aws.table import read_row
 from fanfold.contract.configs import JoinConfig
+from fanfold.contract.failure import Failure
 from fanfold.contract.message import Message
-from fanfold.contract.tasks import task_of
 from fanfold.delivery.broadcasts import as_plain
 from fanfold.delivery.sqs_batch import SqsBatch
 from fanfold.execution.runner import Runner
@@ -43,34 +43,33 @@ class Join(Work):
         return as_plain(self.runtime, message, self._config.fanouts)
 
     def produce_without_handler(self, message: Message) -> Message:
-        if task := task_of(message):
-            self.groups.perform(task)
+        if message.is_task:
+            self.groups.perform(message.body)
         return message
 
     def hand_on(self, finished: Sequence[Message]) -> Failures:
         """Write the messages that fit a group to the table."""
         failures: Failures = {}
-        arrivals = {number: each for number, each in enumerate(finished) if not each.task}
-        rest = JoinTable(self.runtime.cloud, self.groups.queue).write(arrivals, failures)
+        arrivals = {number: each for number, each in enumerate(finished) if not each.is_task}
+        rest = JoinTable(self.runtime.cloud, self.groups.heads.queue).write(arrivals, failures)
         numbers = list(rest)
         refused = each_alone(self._without_group, list(rest.values()))
         return failures | {numbers[place]: error for place, error in refused.items()}
 
     def _without_group(self, message: Message) -> None:
         groups = self.groups
-        if message.marker:
+        if message.signal:
             # It stands for a whole inner fan-out, and is meant for an outer `All`.
             passing = message.afresh()._replace(scopes=message.scopes[:-1])
-            self.runtime.sender.send([groups.handler], [passing])
+            self.runtime.sender.send(groups.heads.handler, passing)
         elif self._config.strategy == "all":
-            error = (
-                "NoGroup: ff.All gathers only the items of a SprayFanout or a Parallel. "
+            why = (
+                "ff.All gathers only the items of a SprayFanout or a Parallel. "
                 "Send the message to that component, or use ff.Count, ff.Window or ff.When."
             )
-            groups.unmatched(message, error)
-            self.runtime.runs.report(message, f"{self.runtime.wiring.component}.join", error, None)
+            # Its redrive comes back to this function, which must be the one to tell its run.
+            groups.unmatched.set_aside(message, failure := Failure("NoGroup", why))
+            self.failures.tell_run(message, failure)
         else:
-            expression = groups.queue.group_by
-            groups.unmatched(
-                message, f"NoGroup: group_by={expression!r} finds nothing in the payload"
-            )
+            why = f"group_by={groups.heads.queue.group_by!r} finds nothing in the payload"
+            groups.unmatched.set_aside(message, Failure("NoGroup", why))

@@ -11,17 +11,20 @@ from typing import Any, NamedTuple
 
 from fanfold.aws.table import Key, Row, key_of
 from fanfold.contract.codec import digest, dumps, loads
-from fanfold.contract.errors import Failed, Refused
+from fanfold.contract.errors import Failed, Refused, ReusedId
+from fanfold.contract.failure import Failure
+from fanfold.contract.kinds import DROPPED, Payload
 from fanfold.contract.limits import MAX_ITEMS, MAX_STORED
-from fanfold.contract.message import DROPPED, Message
-from fanfold.contract.storage import WAITING_ROWS
-from fanfold.contract.tasks import Drain, Task, Tend, with_task
+from fanfold.contract.message import Body, GivenId, Message
+from fanfold.contract.tasks import Drain, GroupAction, Task
 from fanfold.contract.wiring import Policy
 from fanfold.execution.asking import ask
-from fanfold.execution.outcomes import Failure, GiveUp, Later, decide
+from fanfold.execution.failure_path import FailurePath
+from fanfold.execution.outcomes import Later
 from fanfold.execution.runtime import Runtime
 from fanfold.gathered import pages
-from fanfold.reducer.groups import CLOSING, OPEN, Groups, group_of, head_key
+from fanfold.reducer.groups import Groups
+from fanfold.reducer.heads import CLOSING, OPEN, group_of, head_key, pointer_key
 from fanfold.transport.join_table import NO_CHAIN, waiting_partition
 
 _MAX_CONFLICTS = 8
@@ -39,6 +42,8 @@ class KeyedGroups(Groups):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._stored: tuple[str, list[Any]] = "", []
+        policy = Policy(self.config.condition_retries, runtime.wiring.backoff)
+        self._condition = FailurePath(runtime, function="condition", policy=policy)
 
     def subject_of(self, row: Row) -> str:
         return str(row["pk"])
@@ -46,11 +51,11 @@ class KeyedGroups(Groups):
     def notice_subject(self, subject: str, rows: Sequence[Row]) -> None:
         self._drain(subject, Drain(subject))
 
-    def perform(self, task: Task) -> None:
+    def perform(self, task: Body) -> None:
         if isinstance(task, Drain):
             self._drain(task.inbox, task)
             return
-        if isinstance(task, Tend) and (head := self._head(task.group))["state"] != OPEN:
+        if isinstance(task, GroupAction) and (head := self.heads.read(task.group))["state"] != OPEN:
             # An earlier attempt at this task may have opened the key's next group, and ended
             # before it could set that group's timer.
             inbox = loads(head["about"])["inbox"]
@@ -83,28 +88,34 @@ class KeyedGroups(Groups):
             refused.append(current)
             # If the group keeps changing, another invocation is at work, which is no failure.
             if refused.count(current) == _MAX_CONFLICTS:
-                raise Failed("Conflict: the table refused a group's transaction again and again")
+                raise Failed("Conflict", "the table refused a group's transaction again and again")
             self.runtime.cloud.sleep(0.02 * 2 ** len(refused) * self.runtime.cloud.chance())
-        self.runtime.sender.post(self.queue, with_task(Message(inbox, inbox), task))
+        self.runtime.sender.post(self.heads.queue, Message(inbox, inbox, task))
         return False
 
     def _current(self, inbox: str) -> _Current:
-        pointer = self.table.get(_pointer_key(inbox))
+        pointer = self.table.get(pointer_key(inbox))
         if pointer is None:
             return _Current(None, None)
         head = self.table.get(head_key(pointer["group"]))
-        # DynamoDB may take days to delete a row that has expired.
-        alive = head is not None and head["expires"] > self.runtime.cloud.now()
+        alive = head is not None and not self.heads.has_expired(head)
         return _Current(pointer["group"], head if alive else None)
 
     def _unseen(self, waiting: Sequence[Row]) -> list[Row]:
-        seen = self.table.existing(list(dict.fromkeys(map(_seen_key, waiting))))
+        seen = self.table.get_many(list(dict.fromkeys(map(_seen_key, waiting))))
         unseen: dict[Key, Row] = {}
         for row in waiting:
-            if _seen_key(row) in seen:
-                self.table.delete(key_of(row))
-            else:
+            if (earlier := seen.get(_seen_key(row))) is None:
                 unseen.setdefault(_seen_key(row), row)
+                continue
+            given = _given_id(row)
+            if (
+                given
+                and "given" in earlier
+                and not given.is_repeat_of(GivenId(*loads(earlier["given"])))
+            ):
+                self.unmatched.give_up(self._message(row), Failure.of(ReusedId(given.id)))
+            self.table.delete(key_of(row))
         return list(unseen.values())
 
     def _place(self, inbox: str, current: _Current, rows: Sequence[Row]) -> bool:
@@ -128,7 +139,7 @@ class KeyedGroups(Groups):
         if self.config.strategy == "window":
             rows = list(takewhile(lambda row: row["at"] <= head["due"] * 1000, rows))
         if not rows:
-            self.close(head)
+            self.heads.close(head)
             return True
         closes = total + len(rows) == goal
         if self.config.strategy == "when":
@@ -147,7 +158,7 @@ class KeyedGroups(Groups):
             due = cloud.now() + config.deadline
         about = {**loads(row["about"]), "inbox": inbox}
         key = dict(zip(("pk", "sk"), head_key(group), strict=True))
-        return {**self.new_head(group, about, due), **key, "total": 0}
+        return {**self.heads.new(group, about, due), **key, "total": 0}
 
     def _commit(
         self,
@@ -160,12 +171,12 @@ class KeyedGroups(Groups):
     ) -> bool:
         table, group, total = self.table, group_of(head), head["total"]
         changes = {"total": total + len(rows), "state": CLOSING if closes else OPEN}
-        lasting = {"expires": head["expires"]}
+        lasting = {"expires": self.heads.new_expiry()}
         if is_new:
             writes = [
                 table.putting(key_of(head), head | changes),
                 table.updating(
-                    _pointer_key(inbox),
+                    pointer_key(inbox),
                     values={"group": group, **lasting},
                     expect={"group": current.pointer},
                 ),
@@ -180,14 +191,21 @@ class KeyedGroups(Groups):
         members = {"entries": dumps(entries), **lasting}
         writes.append(table.putting(pages.row_key(self.table, group, total), members))
         for row in rows:
-            writes.append(table.putting(_seen_key(row), {"expires": row["expires"]}))
+            given = {"given": dumps(sender)} if (sender := _given_id(row)) else {}
+            writes.append(table.putting(_seen_key(row), {"expires": row["expires"], **given}))
             writes.append(table.deleting(key_of(row)))
         return table.transact(writes)
 
     def _message(self, row: Row) -> Message:
         about = loads(row["about"])
         payload = pages.entries_of(row)[0].payload(self.runtime.objects)
-        return Message(about["chain"], about["id"], payload, hops=about["hops"])
+        return Message(
+            about["chain"],
+            about["id"],
+            Payload(payload),
+            hops=about["hops"],
+            given_id=_given_id(row),
+        )
 
     def _judge(self, head: Row, row: Row) -> bool | None:
         """The condition's verdict; None if it failed or dropped the message."""
@@ -197,17 +215,16 @@ class KeyedGroups(Groups):
         except Refused as error:
             verdict = Failure.of(error)
         if isinstance(verdict, Failure):
-            policy = Policy(self.config.condition_retries, runtime.wiring.backoff)
-            tried = message._replace(attempt=row.get("attempts", 0))
-            match decide(policy, tried, verdict, runtime.cloud.chance()):
-                case Later(again, seconds):
-                    attempts = {"attempts": again.attempt}
-                    self.table.update(key_of(row), values=attempts, expect={"at": row["at"]})
-                    # The key's other messages wait behind this one, so the pause is short.
-                    runtime.cloud.sleep(min(seconds, _MAX_CONDITION_PAUSE))
-                    return None
-                case GiveUp(cause):
-                    runtime.dead_letter(message, cause, function="condition")
+            tried = message.with_attempts(failed=row.get("attempts", 0))
+            tried = tried.with_attempts(throttled=row.get("throttles", 0))
+            verdict = self._condition.follow(tried, verdict)
+            if isinstance(verdict, Later):
+                again = verdict.message.attempts
+                attempts = {"attempts": again.failed, "throttles": again.throttled}
+                self.table.update(key_of(row), values=attempts, expect={"at": row["at"]})
+                # The key's other messages wait behind this one, so the pause is short.
+                runtime.cloud.sleep(min(verdict.seconds, _MAX_CONDITION_PAUSE))
+                return None
             verdict = DROPPED
         if verdict == DROPPED:
             self.table.delete(key_of(row))
@@ -218,9 +235,7 @@ class KeyedGroups(Groups):
         if head["total"] >= MAX_STORED:
             raise Refused(f"the group holds {MAX_STORED:,} messages, the most that `When` allows")
         question = {"event": message.payload, "stored": self._earlier(head)}
-        return ask(
-            self.runtime, self.runtime.peers["condition"], message._replace(payload=question)
-        )
+        return ask(self.runtime, self.runtime.peers["condition"], message.with_payload(question))
 
     def _earlier(self, head: Row) -> list[Any]:
         """The group's payloads so far. Those that were read for the last verdict are kept."""
@@ -237,8 +252,9 @@ class KeyedGroups(Groups):
         return stored[:total]
 
 
-def _pointer_key(inbox: str) -> Key:
-    return f"key#{inbox.removeprefix(WAITING_ROWS)}", "current"
+def _given_id(row: Row) -> GivenId | None:
+    given = loads(row["about"]).get("given")
+    return GivenId(*given) if given else None
 
 
 def _seen_key(row: Row) -> Key:

@@ -7,23 +7,25 @@ The head has a count for each page that has had one, so a new status costs one p
 from collections import defaultdict
 from collections.abc import Sequence
 
-from fanfold.aws.table import Row, Table, key_of
+from fanfold.aws.table import Row, key_of
 from fanfold.contract.codec import dumps, loads
-from fanfold.contract.message import FAILED, Message
-from fanfold.contract.wiring import Target
-from fanfold.execution.runtime import Runtime
+from fanfold.contract.formats import read_status
+from fanfold.contract.kinds import FAILED, is_stuck
 from fanfold.gathered import pages
-from fanfold.transport.run_table import Status, is_stuck
+from fanfold.reducer.heads import OPEN, Heads, about_group
+from fanfold.transport.run_table import status_of
 
 _DEAD = "dead_"  # with a page's number, it names [rows read, items that are dead letters]
+# The head's names for whether its last status said "stuck", and for how many it has begun to send.
+_REPORTED_STUCK, _REPORTS = "told", "tellings"
 _NOT_SURE = -1
 
 
 class RunStatus:
-    def __init__(self, runtime: Runtime, table: Table, handler: Target) -> None:
-        self._runtime = runtime
-        self._table = table
-        self._handler = handler
+    def __init__(self, heads: Heads) -> None:
+        self._runtime = heads.runtime
+        self._table = heads.table
+        self._handler = heads.handler
 
     def count_dead_items(self, head: Row, rows: Sequence[Row]) -> Row:
         """The head, once it takes account of these new rows."""
@@ -35,27 +37,26 @@ class RunStatus:
             head = self._count_page(head, partition, names[partition])
         return head
 
-    def tell(self, head: Row, group: Message, allowed: int | None) -> None:
-        """Send a status if the group has become stuck, or is moving again. `group` stands for it.
+    def tell(self, head: Row, allowed: int | None) -> None:
+        """Send a status if the group has become stuck, or is moving again.
 
-        `told` is what the last status said. It is unsure until that status has been sent, so that
-        whoever comes next sends one after a crash.
+        While one is being sent, the head says "not sure". If this function crashes then, whoever
+        comes next sends another.
         """
-        key = key_of(head)
-        while head.get("told", 0) != bool(self._trouble(head, allowed)):
-            unsure = self._table.update(key, values={"told": _NOT_SURE}, add={"tellings": 1})
+        key, group = key_of(head), about_group(head)
+        while head.get(_REPORTED_STUCK, 0) != bool(self._trouble(head, allowed)):
+            unsure = self._table.update(key, values={_REPORTED_STUCK: _NOT_SURE}, add={_REPORTS: 1})
             assert unsure is not None
-            turn, error = unsure["tellings"], self._trouble(unsure, allowed)
-            status = Status.of(group.id, turn, error)
-            self._runtime.sender.send([self._handler], [status.about(group)])
-            told = {"told": int(bool(error))}
-            if not (sure := self._table.update(key, values=told, expect={"tellings": turn})):
+            number, error = unsure[_REPORTS], self._trouble(unsure, allowed)
+            self._runtime.sender.send(self._handler, status_of(group, group.id, number, error))
+            reported = {_REPORTED_STUCK: int(bool(error))}
+            if not (sure := self._table.update(key, values=reported, expect={_REPORTS: number})):
                 return  # a later status is on its way
             head = sure
 
     def _trouble(self, head: Row, allowed: int | None) -> str:
         """What keeps the group from closing. With no `allowed`, its deadline will close it."""
-        if head["state"] != "open" or allowed is None:
+        if head["state"] != OPEN or allowed is None:
             return ""
         name = self._runtime.wiring.component
         dead = sum(_count(value) for field, value in head.items() if field.startswith(_DEAD))
@@ -88,7 +89,7 @@ def _dead_items(rows: Sequence[Row]) -> list[str]:
     by_source = defaultdict(list)
     for row in rows:
         for position, text in loads(row.get("statuses", "[]")):
-            status = Status.read(text)
+            status = read_status(text)
             by_source[position, status.source].append(status)
     latest = {key: max(statuses) for key, statuses in by_source.items() if key[0] not in ended}
     errors = {at: each.error for (at, _), each in latest.items() if is_stuck(each.version)}

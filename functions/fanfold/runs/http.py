@@ -10,11 +10,13 @@ from urllib.parse import unquote
 from fanfold.contract.codec import as_payload, digest, dumps, loads
 from fanfold.contract.configs import HttpConfig
 from fanfold.contract.errors import Refused
+from fanfold.contract.failure import Failure
+from fanfold.contract.kinds import Payload
 from fanfold.contract.limits import KB, MAX_DEPTH, MAX_ID_CHARACTERS, SYNC_BYTES
 from fanfold.contract.message import Message
 from fanfold.execution.asking import Answerer
 from fanfold.execution.handler import Call
-from fanfold.execution.outcomes import Failure, Outcome
+from fanfold.execution.outcomes import Outcome
 from fanfold.execution.runtime import Runtime
 from fanfold.runs.access import RunAccess
 from fanfold.runs.idempotency import IdempotencyKeys, KeyReused
@@ -78,16 +80,15 @@ class _Endpoint:
             "body": body.decode(errors="surrogateescape"),
         }
         name = self._runtime.context.aws_request_id
-        try:
-            return self._auth.answer(Message(name, name, asked)).payload is True
-        except Exception:  # it is logged, and whoever is not admitted learns nothing
-            return False
+        answer = self._auth.answer(Message(name, name, Payload(asked)))
+        # A failure is logged, and whoever is not admitted learns nothing.
+        return isinstance(answer, Message) and answer.payload is True
 
     def _start_run(self, request: Request, payload: Any) -> str:
         runtime = self._runtime
 
         def send(chain: str) -> None:
-            message, started = Message(chain, chain, payload), runtime.cloud.now()
+            message, started = Message(chain, chain, Payload(payload)), runtime.cloud.now()
             try:
                 runtime.sender.start(self._target, message)
             except Refused as error:
@@ -135,7 +136,7 @@ class _Endpoint:
 
 def _ask_auth(messages: Sequence[Message], call: Call) -> list[Outcome]:
     [message] = messages
-    return [message._replace(payload=call(message.payload) is True)]
+    return [message.finished(call(message.payload) is True)]
 
 
 def _headers(request: Request) -> dict[str, str]:

@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fanfold.contract.codec import dump_payload, dumps
+from fanfold.contract.failure import Failure
 from fanfold.contract.message import Message
 from fanfold.delivery.sqs_batch import SqsBatch
+from fanfold.execution.failure_path import FailurePath
 from fanfold.execution.runner import Runner
 from fanfold.execution.runtime import Runtime
 from fanfold.execution.work import Work, each_alone
 from fanfold.gathered.references import page_key, references_in
-from fanfold.transport.run_table import CANCELLED, DONE, RunTable
+from fanfold.transport.run_table import CANCELLED, DONE, RunTable, is_in_run
 from fanfold.transport.services import Failures
 
 
@@ -23,23 +25,25 @@ class Recording(Work):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._runs = RunTable(runtime.cloud, runtime.peers["queue"])
+        self._unmatched = FailurePath(runtime, function="unmatched", dlq=runtime.peers["unmatched"])
 
     def hand_on(self, finished: Sequence[Message]) -> Failures:
-        markers = self._runs.record_markers(dict(enumerate(finished)))
+        markers = self._runs.record_signals(dict(enumerate(finished)))
         return markers | each_alone(self._record, finished)
 
     def _record(self, message: Message) -> None:
-        if message.marker:
+        if message.signal:
             return
         objects = self.runtime.objects
         result = dumps([objects.bucket, objects.store(self._with_own_members(message.payload))])
-        if self._runs.end(message.chain, DONE, result=result, result_id=dumps(message.id)):
+        fields = {"result": result, "result_id": dumps(message.id)}
+        if self._runs.end(message.chain, DONE, message.generation, **fields):
             return
         row = self._runs.get(message.chain) or {}
+        row = row if row and is_in_run(message, row) else {}
         if row.get("state") != CANCELLED and row.get("result_id") != dumps(message.id):
-            error = f"Late: the run had ended already, as {row.get('state', 'expired')}"
-            queue = self.runtime.peers["unmatched"]
-            self.runtime.dead_letter(message, error, queue=queue, function="unmatched")
+            why = f"the run had ended already, as {row.get('state', 'expired')}"
+            self._unmatched.set_aside(message, Failure("Late", why))
 
     def _with_own_members(self, payload: Any) -> str:
         """A reduced event refers to the copy of its members here, which `ff.read(runs)` covers."""

@@ -1,7 +1,7 @@
 """A component's relay, whose queue holds the retries of its asynchronous functions.
 
-The queue also gets Lambda's record of each invocation that crashed or never ran. For those, the
-relay decides what the function could not.
+The queue also gets Lambda's record of each invocation that crashed or never ran, and the cursor of
+a loop that could reach none of its functions.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -10,13 +10,19 @@ from functools import partial
 from typing import Any
 
 from fanfold.contract.configs import RelayedFunction, StepConfig, read_config
-from fanfold.contract.errors import Malformed, Refused
-from fanfold.contract.message import DROPPED, FAILED, Message, is_ours
+from fanfold.contract.errors import Malformed
+from fanfold.contract.failure import Failure
+from fanfold.contract.formats import is_ours
+from fanfold.contract.kinds import Payload, Recovery
+from fanfold.contract.limits import SQS_MAX_DELAY
+from fanfold.contract.message import Message
 from fanfold.contract.storage import RELAY_KEY
-from fanfold.contract.tasks import Resend, task_of
+from fanfold.contract.tasks import Cursor, Resend
 from fanfold.contract.wiring import Policy, Target
+from fanfold.delivery.notes import noted_failure
 from fanfold.delivery.sqs_batch import SqsBatch
-from fanfold.execution.outcomes import Failure, Later, decide, is_crash
+from fanfold.execution.failure_path import FailurePath
+from fanfold.execution.outcomes import Later
 from fanfold.execution.run_watch import RunWatch
 from fanfold.execution.runner import Runner
 from fanfold.execution.runtime import Runtime
@@ -24,9 +30,12 @@ from fanfold.execution.work import Work, each_alone
 from fanfold.transport.envelopes import from_invocation
 from fanfold.transport.services import Failures
 
-# How long an event waits to be offered again to a function whose concurrency is 0.
-_PAUSED_SECONDS = 5
 _ANY_CALLER = StepConfig(subscribed=True, transform={})
+_STOPPED = Failure(
+    "ZeroReservedConcurrency",
+    "the function's reserved concurrency is 0. To hold work for longer, use `fanfold pause`",
+    is_throttle=True,
+)
 
 
 def start(runtime: Runtime) -> Callable[[Any], Any]:
@@ -34,88 +43,79 @@ def start(runtime: Runtime) -> Callable[[Any], Any]:
     return lambda event: SqsBatch(runner).consume(event)
 
 
-def describe_record(record: Mapping[str, Any]) -> str:
+def failure_in(record: Mapping[str, Any]) -> Failure:
     """The cause in one of Lambda's failure records."""
     if response := record.get("responsePayload"):
-        return Failure.reported(response).error
-    return f"{record['requestContext']['condition']}: Lambda gave up on the event"
+        return Failure.from_lambda(response)
+    condition = record["requestContext"]["condition"]
+    if condition == _STOPPED.kind:
+        return _STOPPED
+    return Failure(condition, "Lambda gave up on the event", condition == "EventAgeExceeded")
 
 
 class Relay(Work):
     is_cancellable = False
 
-    def give_up(self, message: Message, error: str, **details: Any) -> None:
+    def give_up(self, message: Message, failure: Failure) -> None:
         """A failure record has no chain of its own, so its dead letter takes its message's."""
-        match message.payload:
-            case {"requestContext": {"requestId": request_id}, "requestPayload": event}:
+        match message.body:
+            case Payload({"requestContext": {"requestId": request_id}, "requestPayload": event}):
                 with suppress(Malformed):
-                    chain = from_invocation(event, request_id, _ANY_CALLER).chain
-                    message = message if message.task else message._replace(chain=chain)
-        super().give_up(message, error, **details)
+                    inner = from_invocation(event, request_id, _ANY_CALLER)
+                    message = message._replace(chain=inner.chain, generation=inner.generation)
+        super().give_up(message, failure)
 
     def hand_on(self, finished: Sequence[Message]) -> Failures:
         # It is read each time, because a deploy can add a step without restarting the relay.
-        functions: dict[str, Any] = {}
+        functions: dict[str, RelayedFunction[Any]] = {}
 
         def relay(message: Message) -> None:
-            functions.update(functions or self.runtime.objects.read(RELAY_KEY))
-            if isinstance(task := task_of(message), Resend):
-                target = Target(**functions[task.retry]["self"])
-                self.runtime.sender.post(target, task.unwrap(message))
-            else:
-                name = message.payload["requestContext"]["functionArn"].split(":")[6]
-                self._judge(name, RelayedFunction(**functions[name]), message.payload)
+            if not functions:
+                described = self.runtime.objects.read(RELAY_KEY)
+                functions.update(
+                    {name: RelayedFunction(**each) for name, each in described.items()}
+                )
+            match message.body:
+                case Resend(name):
+                    self.runtime.sender.post(Target(**functions[name].self), message.from_relay())
+                case Cursor():
+                    [load] = [each for each in functions.values() if each.name == "load"]
+                    self.runtime.sender.post(Target(**load.self), message.afresh())
+                case Payload(record):
+                    name = record["requestContext"]["functionArn"].split(":")[6]
+                    self._judge(name, functions[name], record)
 
         return each_alone(relay, finished)
 
     def _judge(self, name: str, function: RelayedFunction[Any], record: Any) -> None:
-        runtime, dlq = self.runtime, Target(**function.dlq)
-        request_id, config = record["requestContext"]["requestId"], function.options
-        event = record["requestPayload"]
-        try:
-            message = from_invocation(event, request_id, read_config(StepConfig, config))
-        except Malformed:
-            raw, error = Message(request_id, request_id, event), describe_record(record)
-            runtime.dead_letter(raw, error, queue=dlq, function=function.name, raw=True)
-            return
-        failure = _failure_in(record, function, message)
-        policy = Policy(**function.policy)
-        verdict = (
-            decide(policy, message, failure, runtime.cloud.chance())
-            if failure
-            else Later(message, _PAUSED_SECONDS)
+        """Follow the failure path for a function that could not do so itself."""
+        runtime, this = self.runtime, Target(**function.self)
+        failures = FailurePath(
+            runtime,
+            # A marker skips the handler, and the function knows the way from there.
+            partial(runtime.sender.try_send, [this]),
+            function=function.name,
+            dlq=Target(**function.dlq),
+            policy=Policy(**function.policy),
+            runs=RunWatch(runtime.cloud, [this]),
         )
+        request_id, event = record["requestContext"]["requestId"], record["requestPayload"]
+        config, failure = read_config(StepConfig, function.options), failure_in(record)
+        try:
+            message = from_invocation(event, request_id, config)
+        except Malformed:
+            failures.set_aside(
+                Message(request_id, request_id, Payload(event)), failure, {"raw": True}
+            )
+            return
+        if "responsePayload" in record and config.steps and not is_ours(event):
+            # A direct call's caller may be waiting, so the function raised its handler's error.
+            failure = noted_failure(runtime, request_id) or failure._replace(by_handler=True)
+        elif failure.is_crash:
+            failure = failure._replace(by_handler=isinstance(message.body, Payload | Recovery))
+        is_old = record["requestContext"]["condition"] == "EventAgeExceeded"
+        is_requeued = is_old and function.patient
+        verdict = Later(message) if is_requeued else failures.follow(message, failure)
         if isinstance(verdict, Later):
-            waiting = Resend.wrap(verdict.message, name)
-            runtime.sender.post(runtime.peers["queue"], waiting, verdict.seconds)
-            return
-        this = Target(**function.self)
-        runs = RunWatch(runtime.cloud, [this])
-        if not (message.marker or message.alone or runs.admits(message)):
-            runtime.sender.send([this], [message.ended(DROPPED)])
-            return
-        runtime.dead_letter(message, verdict.error, queue=dlq, function=function.name)
-        # A marker skips the handler, and the function knows the way from there.
-        place = f"{runtime.wiring.component}.{function.name}"
-        if not (message.marker or message.alone):
-            runtime.sender.send([this], [message.ended(FAILED, f"{place}: {verdict.error}")])
-        runs.report(message, place, verdict.error, partial(runtime.sender.try_send, [this]))
-
-
-def _failure_in(record: Any, function: RelayedFunction[Any], message: Message) -> Failure | None:
-    """None if the event never ran, and should simply wait."""
-    response = record.get("responsePayload")
-    condition = record["requestContext"]["condition"]
-    if condition == "EventAgeExceeded":
-        return None if function.patient else Failure(describe_record(record), is_final=True)
-    if condition == "ZeroReservedConcurrency":
-        return None
-    failure = Failure.reported(response) if response else Failure(describe_record(record))
-    # A function raises its handler's error only after a direct call, whose caller may be waiting.
-    is_direct_call = bool(function.options.get("steps")) and not is_ours(record["requestPayload"])
-    ran_handler = not (message.marker or message.is_result or message.task)
-    is_final = failure.kind in (Refused.__name__, *function.policy.get("never_retry", ()))
-    return failure._replace(
-        is_final=failure.is_final or is_final,
-        by_handler=ran_handler and (is_crash(failure.kind) or is_direct_call),
-    )
+            delay = min(verdict.seconds, SQS_MAX_DELAY)
+            runtime.sender.post(runtime.peers["queue"], verdict.message.for_relay(name), delay)

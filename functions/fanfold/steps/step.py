@@ -5,11 +5,12 @@ from typing import Any
 
 from fanfold.contract.configs import StepConfig
 from fanfold.contract.errors import Refused
+from fanfold.contract.kinds import Payload
 from fanfold.contract.limits import MAX_HOPS
 from fanfold.contract.message import Message
 from fanfold.contract.wiring import Target
 from fanfold.delivery.invocation import Invocations
-from fanfold.execution.current import current
+from fanfold.execution.current import edited_route
 from fanfold.execution.handler import Call
 from fanfold.execution.outcomes import Outcome
 from fanfold.execution.runner import Runner
@@ -30,7 +31,7 @@ class Step(Work):
         self._way_out = "" if config.transform is None else runtime.wiring.function
 
     def admit(self, message: Message) -> Message:
-        if message.marker or message.alone or not self._steps:
+        if message.signal or message.is_direct or not self._steps:
             return message._replace(route=None)
         if message.route is None:
             rest = self._steps[self._steps.index(self.runtime.wiring.function) + 1 :]
@@ -39,19 +40,21 @@ class Step(Work):
 
     def call(self, messages: Sequence[Message], call: Call) -> list[Outcome]:
         [message] = messages
-        result = self.produce(message, lambda: call.result_for(message.payload))
-        if message.route is None:
-            return [result]
-        return [result._replace(route=self._checked(current().route))]
+        result = call.result_for(message.payload)
+        return [self.produce(edited_route(message), lambda: result)]
+
+    def produce(self, message: Message, result: Callable[[], Any]) -> Message:
+        self._checked(message.route or ())
+        return super().produce(message, result)
 
     def hand_on(self, finished: Sequence[Message]) -> Failures:
         runtime = self.runtime
         failures: Failures = {}
         targets: Sequence[Target]
         for number, message in enumerate(finished):
-            if message.alone:
+            if message.is_direct:
                 continue
-            if message.route and not message.marker:
+            if message.route and not message.signal:
                 targets, onward = (runtime.sibling(message.route[0]),), _to_next_step(message)
             else:
                 targets, onward = runtime.wiring.to, runtime.leave(message, self._way_out)
@@ -62,22 +65,20 @@ class Step(Work):
     def log_fields(self, finished: Message) -> dict[str, Any]:
         return {"next": finished.route[0]} if finished.route else {}
 
-    def _checked(self, route: object) -> tuple[str, ...]:
-        if not isinstance(route, list | tuple):
-            raise Refused(f"a route must be a list of step names, not a {type(route).__name__}")
+    def _checked(self, route: tuple[str, ...]) -> tuple[str, ...]:
         if len(route) > MAX_HOPS:
             raise Refused(f"the route has {len(route)} steps, and the limit is {MAX_HOPS} hops")
         for step in route:
             if step not in self._steps:
                 known = ", ".join(self._steps)
                 raise Refused(f"the route names {step!r:.80}, but the steps are {known}")
-        return tuple(route)
+        return route
 
 
 def _to_next_step(message: Message) -> Message:
     return message.afresh()._replace(
+        body=Payload(message.payload),
         route=(message.route or ())[1:],
         hops=message.hops + 1,
         visit=message.visit + 1,
-        is_result=False,
     )

@@ -6,12 +6,14 @@ from typing import Any
 from fanfold.contract import ids
 from fanfold.contract.configs import WorkerConfig
 from fanfold.contract.errors import Refused
-from fanfold.contract.message import DROPPED, Message
+from fanfold.contract.failure import Failure
+from fanfold.contract.kinds import DROPPED
+from fanfold.contract.message import Message
 from fanfold.contract.steering import Drop, Fail
 from fanfold.delivery.broadcasts import as_plain
 from fanfold.delivery.sqs_batch import SqsBatch
 from fanfold.execution.handler import Call
-from fanfold.execution.outcomes import Failure, Outcome
+from fanfold.execution.outcomes import Outcome
 from fanfold.execution.runner import Runner
 from fanfold.execution.runtime import Runtime
 from fanfold.execution.work import Work

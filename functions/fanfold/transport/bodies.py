@@ -5,7 +5,9 @@ import math
 from fanfold.aws.bucket import Bucket
 from fanfold.aws.cloud import Cloud
 from fanfold.contract.codec import dump_payload, size
-from fanfold.contract.message import Message, encode
+from fanfold.contract.formats import encode
+from fanfold.contract.kinds import Stored
+from fanfold.contract.message import Message
 from fanfold.contract.wiring import Target
 from fanfold.gathered.references import references_in
 
@@ -15,7 +17,7 @@ def body_for(cloud: Cloud, target: Target, message: Message, limit: int = 0) -> 
 
     Any other target gets the bare payload.
     """
-    if message.stored:
+    if message.is_stored:
         return encode(message, "")
     text = dump_payload(message.payload)
     if not target.bucket:
@@ -24,7 +26,7 @@ def body_for(cloud: Cloud, target: Target, message: Message, limit: int = 0) -> 
     if size(body) <= (limit or cloud.sizes.hop_bytes):
         return body
     stored = Bucket(cloud, target.bucket, target.region).store(text)
-    return encode(message._replace(stored=stored), "")
+    return encode(message.with_payload(Stored(stored)), "")
 
 
 def carry_members(

@@ -1,39 +1,47 @@
 """Turns what AWS delivers into messages. What comes from outside is only ever data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote_plus
 
 from fanfold.contract.codec import as_payload, digest, dumps, json_or_text, search
 from fanfold.contract.configs import StepConfig
+from fanfold.contract.formats import decode, is_ours
+from fanfold.contract.kinds import Payload
 from fanfold.contract.limits import EVENT_RESOURCE_CHARACTERS, MAX_ID_CHARACTERS
-from fanfold.contract.message import GivenId, Message, Scope, check_id, decode, is_ours
-from fanfold.contract.tasks import Broadcast, Pack, task_of, with_task
+from fanfold.contract.message import GivenId, Message, Scope, check_id
+from fanfold.contract.tasks import Pack
 from fanfold.contract.wiring import Target
 
 # A router's own events name their chain and id in `resources`, where no pattern minds them.
 ORIGIN = "fanfold:"
+# A plain topic, queue or bus is told a message's hops under this name, so that a cycle ends.
+HOPS = "fanfold.hops"
+
+
+def is_cloud_event(payload: Any) -> bool:
+    return isinstance(payload, dict) and "specversion" in payload
 
 
 def outside(payload: Any, delivery_id: str, **fields: Any) -> Message:
     """A message that starts a chain, unless it is a CloudEvent that names one."""
-    if not (isinstance(payload, dict) and "specversion" in payload):
-        return Message(delivery_id, delivery_id, payload, **fields)
+    if not is_cloud_event(payload):
+        return Message(delivery_id, delivery_id, Payload(payload), **fields)
     # Siblings may share an `id`, so only the whole content tells them apart.
     content_id = digest(payload)
     match payload:
         case {"chainid": str(chain)} | {"data": {"chainId": str(chain)}} if chain:
             chain = chain if len(chain) <= MAX_ID_CHARACTERS else digest(chain)
-            return Message(chain, content_id, payload, **fields)
-    return Message(content_id, content_id, payload, **fields)
+            return Message(chain, content_id, Payload(payload), **fields)
+    return Message(content_id, content_id, Payload(payload), **fields)
 
 
 def from_sender(target: Target, payload: Any, message_id: str, *, is_chosen: bool) -> Message:
     """A message from code outside any handler. `is_chosen` says that the code gave the id."""
     message = outside(as_payload(payload), check_id("id", message_id))
     if is_chosen:
-        given_id = GivenId(message_id, digest(message.payload))
-        message = message._replace(id=message_id, given_id=given_id)
+        content = digest(message.payload)
+        message = message._replace(id=message_id, given_id=GivenId(message_id, content, content))
     # Each message is a run of its own, even if it is a CloudEvent that names a chain.
     return message._replace(chain=message.id) if target.runs else message
 
@@ -41,48 +49,47 @@ def from_sender(target: Target, payload: Any, message_id: str, *, is_chosen: boo
 def from_invocation(event: Any, request_id: str, config: StepConfig) -> Message:
     """The message of a function that is invoked with one event."""
     match event:
+        # This comes first, because a payload's fields are beside ours, and may be any at all.
+        case {"_fanfold": _}:
+            return decode(event, request_id)
         case {"Records": [{"Sns": envelope}]} if config.subscribed:
             return _from_own_topic(envelope)
         case {"Type": "Notification"} if config.subscribed:
             return _from_own_topic(event)  # as a subscription's DLQ holds it
-        case {"id": str(), "detail": detail} if config.transform is not None and not is_ours(event):
+        case {"id": str(), "detail": detail} if config.transform is not None:
             fields = {name: search(path, event) for name, path in config.transform.items()}
             return _from_bus(event, fields or detail)
-    if is_ours(event):
-        return decode(event, request_id)
     if not config.steps:
         return outside(event, request_id)
     if isinstance(event, dict) and "_compose" in event:
         return decode(event, request_id)
-    return outside(event, request_id, alone=True)
+    return outside(event, request_id, is_direct=True)
 
 
 def from_record(record: Mapping[str, Any], *, trusted: bool) -> list[Message]:
     """The messages in an SQS record. Only a queue of ours is trusted to hold bookkeeping."""
     body = json_or_text(record["body"])
-    attributes = {
-        name: _attribute(value["dataType"], value.get("stringValue") or value.get("binaryValue"))
-        for name, value in (record.get("messageAttributes") or {}).items()
-    }
-    lane = record.get("attributes", {}).get("MessageGroupId", "")
     if trusted and is_ours(body):
-        messages = _unpacked(decode(body, record["messageId"]))
+        messages = [decode(body, record["messageId"])]
     else:
         messages = unwrap(body, record["messageId"])
-    return [
-        message._replace(attributes={**attributes, **message.attributes}, lane=message.lane or lane)
-        if attributes or lane
-        else message
-        for message in messages
-    ]
+    if attributes := {
+        name: _attribute(value["dataType"], value.get("stringValue") or value.get("binaryValue"))
+        for name, value in (record.get("messageAttributes") or {}).items()
+    }:
+        messages = [_with_attributes(message, attributes) for message in messages]
+    if group := record.get("attributes", {}).get("MessageGroupId"):
+        messages = [each._replace(message_group=each.message_group or group) for each in messages]
+    return messages
 
 
-def _unpacked(message: Message) -> list[Message]:
-    match task_of(message):
-        case Pack(group, start, total):
-            items = enumerate(message.payload, start)
-            return [message.item(Scope(group, position, total), each) for position, each in items]
-    return [message]
+def unpacked(messages: Sequence[Message]) -> list[Message]:
+    """The messages, with a pack's items in its place."""
+    match messages:
+        case [Message(body=Pack(scope, start, total, items)) as pack]:
+            numbered = enumerate(items, start)
+            return [pack.item(Scope(scope, position, total), each) for position, each in numbered]
+    return list(messages)
 
 
 def unwrap(body: Any, delivery_id: str) -> list[Message]:
@@ -91,10 +98,7 @@ def unwrap(body: Any, delivery_id: str) -> list[Message]:
         case {"Type": "Notification", "TopicArn": str(topic), "Message": str(), "MessageId": str()}:
             attributes = _topic_attributes(body)
             inner = unwrap(json_or_text(body["Message"]), body["MessageId"])
-            return [
-                with_task(m._replace(attributes={**attributes, **m.attributes}), Broadcast(topic))
-                for m in inner
-            ]
+            return [_with_attributes(each, attributes)._replace(broadcast=topic) for each in inner]
         case {"Service": "Amazon S3", "Event": "s3:TestEvent"}:
             return []
         case {"Records": [_, *_] as records}:
@@ -102,13 +106,11 @@ def unwrap(body: Any, delivery_id: str) -> list[Message]:
             if all(notices):
                 return [notice for notice in notices if notice]
         case {"version": "0", "id": str(), "source": source, "detail-type": kind, "detail": detail}:
-            message = with_task(_from_bus(body, detail), Broadcast(""))
+            message = _from_bus(body, detail)._replace(broadcast="")
             # Unlike S3's own notifications, EventBridge carries the key as it is.
             if (source, kind) == ("aws.s3", "Object Created") and (found := _object(detail)):
                 about = _about_object("ObjectCreated", detail["object"], "version-id", "etag")
-                message = message._replace(
-                    payload=found, attributes={**message.attributes, **about}
-                )
+                message = _with_attributes(message.with_payload(found), about)
             return [message]
     return [outside(body, delivery_id)]
 
@@ -134,9 +136,10 @@ def _s3_notice(record: Any, delivery_id: str) -> Message | None:
     return None
 
 
-def origin_resources(message: Message) -> list[str]:
-    """The message's chain and id as an event's `resources`, in pieces that PutEvents takes."""
-    origin = [message.chain, message.id, message.hops, *(message.given_id or ())]
+def origin_resources(message: Message, *, for_router: bool) -> list[str]:
+    """An event's `resources`, in pieces that PutEvents takes. A plain bus gets only the hops."""
+    whole = [message.chain, message.id, message.hops, *(message.given_id or ())]
+    origin = whole if for_router else [message.hops]
     text, room = dumps(origin), EVENT_RESOURCE_CHARACTERS // 2 - len(ORIGIN)
     return [ORIGIN + text[start : start + room] for start in range(0, len(text), room)]
 
@@ -148,15 +151,27 @@ def _from_bus(event: Mapping[str, Any], payload: Any) -> Message:
     if isinstance(pieces, list) and all(str(piece).startswith(ORIGIN) for piece in pieces):
         match json_or_text("".join(piece.removeprefix(ORIGIN) for piece in pieces)):
             case [str(chain), str(message_id), int(hops), *given]:
-                given_id = GivenId(*map(str, given)) if len(given) == 2 else None
+                given = [str(each) for each in given]
+                # An event of format 2 has no digest of the content.
+                given_id = GivenId(given[0], given[1], given[-1]) if len(given) > 1 else None
                 return message._replace(chain=chain, id=message_id, hops=hops, given_id=given_id)
+            case [int(hops)]:
+                return message._replace(hops=hops)
     return message
 
 
 def _from_own_topic(envelope: Mapping[str, Any]) -> Message:
     body = json_or_text(envelope["Message"])
     message = (decode if is_ours(body) else outside)(body, envelope["MessageId"])
-    return message._replace(attributes={**_topic_attributes(envelope), **message.attributes})
+    return _with_attributes(message, _topic_attributes(envelope))
+
+
+def _with_attributes(message: Message, delivered: Mapping[str, Any]) -> Message:
+    """The message with the attributes that came beside it. Its own are more exact."""
+    attributes = {**delivered, **message.attributes}
+    hops = attributes.pop(HOPS, None)
+    hops = max(hops, message.hops) if type(hops) is int else message.hops
+    return message._replace(attributes=attributes, hops=hops)
 
 
 def _topic_attributes(envelope: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,9 @@ from fanfold.aws.cloud import Cloud
 from fanfold.aws.table import Table
 from fanfold.contract import ids
 from fanfold.contract.codec import digest, dumps, search, size
-from fanfold.contract.message import EMPTY, STATUS, Message
+from fanfold.contract.formats import status_text
+from fanfold.contract.kinds import EMPTY, Marker, Status
+from fanfold.contract.message import Message
 from fanfold.contract.storage import WAITING_ROWS
 from fanfold.contract.wiring import Target
 from fanfold.gathered import pages
@@ -29,15 +31,15 @@ class _Arrival(NamedTuple):
 
     @property
     def is_result(self) -> bool:
-        return self.message.marker is None
+        return self.message.signal is None
 
 
 def group_key(target: Target, message: Message) -> Any:
     """What the message is grouped by, or None if it fits no group."""
-    if message.task:
+    if message.is_task:
         return None
     if target.open:
-        passing = message.marker and message.marker.depth < len(message.scopes)
+        passing = message.signal and message.signal.depth < len(message.scopes)
         return message.scopes[-1].group if message.scopes and not passing else None
     if not target.group_by:
         # The chain began with this very message, at the reducer's queue or at its intake.
@@ -84,10 +86,12 @@ class JoinTable:
 
     def _entry(self, message: Message) -> pages.Entry | None:
         position = message.scopes[-1].position if self._target.open else 0
-        if message.marker is None:
-            return pages.member(position, message.payload, self._objects)
-        kind, _, error = message.marker
-        return None if kind in (EMPTY, STATUS) else pages.Entry(position, kind, error)
+        match message.signal:
+            case None:
+                return pages.member(position, message.payload, self._objects)
+            case Marker(kind, _, error) if kind != EMPTY:
+                return pages.Entry(position, kind, error)
+        return None
 
     def _writes(self, arrivals: Sequence[_Arrival]) -> Iterator[_Write]:
         if not self._target.open:
@@ -98,7 +102,7 @@ class JoinTable:
         by_page = defaultdict(list)
         for each in arrivals:
             page = self._sizes.page_of(each.message.scopes[-1].position)
-            by_page[each.key, page, each.message.round].append(each)
+            by_page[each.key, page, each.message.attempts.round].append(each)
         for sharing in by_page.values():
             results = [each for each in sharing if each.is_result]
             text = dumps([each.entry for each in results]) if len(results) > 1 else ""
@@ -113,16 +117,17 @@ class JoinTable:
         first, entries = arrivals[0].message, [each.entry for each in arrivals if each.entry]
         group = ids.joined(first.scopes[-1].group, self._target.bucket)
         statuses = [
-            (message.scopes[-1].position, message.marker.error)
+            (message.scopes[-1].position, status_text(message.body))
             for _, _, message, _ in arrivals
-            if message.marker and message.marker.kind == STATUS
+            if isinstance(message.body, Status)
         ]
-        content = digest([entry[:2] for entry in entries], first.round, *statuses)[:16]
+        content = digest([entry[:2] for entry in entries], first.attempts.round, *statuses)[:16]
         about = {
             "chain": first.chain,
             "scopes": first.scopes,
             "hops": first.hops,
-            "round": first.round,
+            "round": first.attempts.round,
+            **({"generation": first.generation} if first.generation else {}),
         }
         if bundle_text:
             row = pages.bundle(entries, bundle_text, self._objects)
@@ -134,15 +139,18 @@ class JoinTable:
         )
 
     def _write_waiting(self, key: Any, message: Message, entry: pages.Entry | None) -> None:
-        arrived = int(self._table.cloud.now() * 1e6)
+        arrived, given = int(self._table.cloud.now() * 1e6), message.given_id
         about = {
             "chain": message.chain,
             "id": message.id,
             "hops": message.hops,
             "key": (key if isinstance(key, str) else dumps(key))[:200],
+            **({"given": given} if given else {}),
         }
         row = {"entries": dumps([entry]), "about": dumps(about), "at": arrived}
+        # Two different messages with one id must both be written, even in the same microsecond.
+        order = f"{arrived:018}{given.content[:8] if given else ''}"
         self._table.put_new(
-            (waiting_partition(key), f"{arrived:018}#{digest(message.id)}"),
+            (waiting_partition(key), f"{order}#{digest(message.id)}"),
             {**row, "expires": self._expires},
         )

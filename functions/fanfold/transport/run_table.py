@@ -1,56 +1,56 @@
 """The table of an `ff.Runs`: one row for each run, written when it starts, fails and ends."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from fanfold.aws.cloud import Cloud
-from fanfold.aws.table import Key, Row, Table
+from fanfold.aws.table import Key, Row, Table, key_of
 from fanfold.contract.codec import digest, dumps, loads
-from fanfold.contract.limits import MAX_RUN_SECONDS, NEWEST_FORMAT
-from fanfold.contract.message import DROPPED, FAILED, STATUS, Marker, Message
+from fanfold.contract.kinds import DROPPED, FAILED, Marker, Status, is_stuck
+from fanfold.contract.limits import DAY, FORMAT_2, LONGEST_MEMORY
+from fanfold.contract.message import Attempts, GivenId, Message
 from fanfold.contract.storage import RUN_ROWS
 from fanfold.contract.wiring import Target
 
 RUNNING, DONE, CANCELLED = "running", "done", "cancelled"
 # Only an outage gives a run this many dead letters that no `All` counts. They must fit its row.
 _MOST_SOURCES = 2000
+_RENEWAL_SECONDS = 7 * DAY
 
 
-class Status(NamedTuple):
-    """Says that `source`, a message or a group, holds up its run, or no longer does.
+def status_of(about: Message, source: object, round: int, error: str) -> Message:
+    """Tells the `All` that waits for a message, or else its run, that `source` is stuck or moving.
 
-    Statuses arrive in any order, and more than once. For each source the highest version counts.
-    An odd version says that it is stuck, and an even one that it is moving again.
+    Within one `round`, a status with an error is later than one without.
     """
-
-    source: str
-    version: int
-    error: str
-
-    @classmethod
-    def of(cls, source: object, turn: int, error: str) -> "Status":
-        """Within one `turn`, a status with an error is later than one without."""
-        return cls(digest(source)[:16], 2 * turn + bool(error), error)
-
-    @classmethod
-    def read(cls, text: str) -> "Status":
-        return cls(*loads(text))
-
-    def about(self, message: Message) -> Message:
-        """A marker for the `All` that waits for the message, or else for its run."""
-        marker = Marker(STATUS, len(message.scopes), dumps(self))
-        # It has an id of its own, or a FIFO queue would take it for a duplicate of the message.
-        own_id = digest(self.source, self.version)
-        return Message(message.chain, own_id, scopes=message.scopes, marker=marker)
-
-
-def is_stuck(version: int) -> bool:
-    return version % 2 == 1
+    status = Status(digest(source)[:16], 2 * round + bool(error), error, len(about.scopes))
+    # It has an id of its own, or a FIFO queue would take it for a duplicate of the message.
+    return about.about(status)._replace(
+        id=digest(status.source, status.version),
+        hops=0,
+        attempts=Attempts(reached=about.attempts.reached),
+    )
 
 
 def run_key(chain: str) -> Key:
     # A chain may be longer than a key, and may hold any character.
     return RUN_ROWS + digest(chain), "run"
+
+
+def is_in_run(message: Message, row: Row) -> bool:
+    """False for a message that only shares the run's chain.
+
+    It may have outlived an earlier run of that chain, have been given the id of the run's first
+    message, or have come after the run was cancelled.
+    """
+    if message.generation:
+        return bool(message.generation == row.get("generation", message.generation))
+    if "first" not in row or message.scopes or message.signal or message.is_task:
+        return True
+    first, given = GivenId(*loads(row["first"])), message.given_id
+    if digest(message.id) == first.id:
+        return not (given and first.sender) or given.is_repeat_of(first)
+    return message.id == message.chain or bool(row["state"] != CANCELLED)
 
 
 class RunTable:
@@ -66,49 +66,69 @@ class RunTable:
         # DynamoDB may take days to delete a row that has expired.
         return row if row and row["expires"] > self._cloud.now() else None
 
-    def start(self, chain: str) -> Row:
+    def start(self, message: Message) -> Row:
         """Make sure that the run has a row. Its sender and its first function both call this."""
-        now = self._cloud.now()
+        started, given = int(self._cloud.now() * 1000), message.given_id or GivenId("", "", "")
         new = {
-            "v": NEWEST_FORMAT,
-            "chain": dumps(chain),
+            "v": FORMAT_2,
+            "chain": dumps(message.chain),
             "state": RUNNING,
-            "started": int(now * 1000),
+            "started": started,
+            "generation": started,
+            "first": dumps(given._replace(id=digest(message.id))),
             "paths": self._target.run_paths,
-            "expires": int(now) + MAX_RUN_SECONDS + self._target.keep_runs,
+            "expires": self._expiry_of_open_run(),
         }
-        return self.claim(run_key(chain), new)
+        return self.claim(run_key(message.chain), new)
 
     def claim(self, key: Key, new: Row) -> Row:
         """The row at `key`, which becomes `new` if it is absent or has expired."""
+        row: Row | None = None
         while True:
-            row = self.table.update(key, defaults=new)
-            assert row is not None
-            if row["expires"] > self._cloud.now():
+            if row is None:
+                claimed = self.table.update(key, values=new, expect={"expires": None})
+            elif row["expires"] <= self._cloud.now():
+                values = {**dict.fromkeys(row.keys() - {"pk", "sk"}), **new}
+                claimed = self.table.update(key, values=values, expect={"expires": row["expires"]})
+            else:
                 return row
-            cleared = dict.fromkeys(row.keys() - {"pk", "sk"})
-            self.table.update(key, values={**cleared, **new}, expect={"expires": row["expires"]})
+            row = claimed or self.table.get(key)
 
-    def end(self, chain: str, state: str, **more: Any) -> bool:
-        """End the run for good. False if it had ended already."""
-        values, running = {**self._ending(state), **more}, {"ended": None, "v": NEWEST_FORMAT}
+    def renew(self, row: Row) -> None:
+        """Work has touched the run, which must outlast the longest wait that may follow."""
+        expires = self._expiry_of_open_run()
+        if "ended" not in row and row["expires"] < expires - _RENEWAL_SECONDS:
+            unchanged = {"ended": None, "expires": row["expires"]}
+            self.table.update(key_of(row), values={"expires": expires}, expect=unchanged)
+
+    def end(self, chain: str, state: str, generation: int = 0, **more: Any) -> bool:
+        """End the run for good. False if it had ended already, or is of another `generation`."""
+        values = {**self._ending(state), **more}
+        running = {
+            "ended": None,
+            "v": FORMAT_2,
+            **({"generation": generation} if generation else {}),
+        }
         return self.table.update(run_key(chain), values=values, expect=running) is not None
 
-    def record_markers(self, messages: Mapping[int, Message]) -> dict[int, Exception]:
-        """A marker that no `All` waits for speaks of the whole run."""
+    def record_signals(self, messages: Mapping[int, Message]) -> dict[int, Exception]:
+        """A marker or a status that no `All` waits for speaks of the whole run."""
         failures = {}
         for number, message in messages.items():
             try:
-                match message.marker:
-                    case Marker(kind, 0, text) if kind == STATUS:
-                        self.record_status(message.chain, Status.read(text))
+                match message.body:
+                    case Status(depth=0):
+                        self.record_status(message)
                     case Marker(kind, 0) if kind == DROPPED:
                         self._record_drop(message)
             except Exception as error:
                 failures[number] = error
         return failures
 
-    def record_status(self, chain: str, status: Status, *, if_known: bool = False) -> None:
+    def record_status(self, message: Message, *, if_known: bool = False) -> None:
+        status = message.body
+        assert isinstance(status, Status)
+
         def changes(row: Row) -> Row:
             versions = loads(row.get("versions", "{}"))
             if status.source not in versions and (if_known or len(versions) >= _MOST_SOURCES):
@@ -121,7 +141,7 @@ class RunTable:
             error = dumps(status.error) if status.error else row["error"]
             return {"versions": dumps(versions), "state": FAILED, "error": error}
 
-        self._revise(chain, changes)
+        self._revise(message, changes)
 
     def _record_drop(self, message: Message) -> None:
         """Where several paths lead to the `Runs`, the run goes on while any of them does."""
@@ -132,19 +152,22 @@ class RunTable:
             is_last = sum(drops.values()) >= row["paths"]
             return self._ending(DROPPED) if is_last else {"drops": dumps(drops)}
 
-        self._revise(message.chain, changes)
+        self._revise(message, changes)
 
-    def _revise(self, chain: str, changes: Callable[[Row], Row]) -> None:
+    def _revise(self, message: Message, changes: Callable[[Row], Row]) -> None:
         """Change a run that has not ended, reading it again if another writer comes first."""
-        while (row := self.get(chain)) and "ended" not in row and (values := changes(row)):
+        while (row := self.get(message.chain)) and "ended" not in row and is_in_run(message, row):
             unchanged = {name: row.get(name) for name in ("ended", "v", "revision")}
-            if self.table.update(
-                run_key(chain), values=values, add={"revision": 1}, expect=unchanged
+            if not (values := changes(row)) or self.table.update(
+                key_of(row), values=values, add={"revision": 1}, expect=unchanged
             ):
                 return
+
+    def _expiry_of_open_run(self) -> int:
+        return int(self._cloud.now()) + LONGEST_MEMORY + self._target.keep_runs
 
     def _ending(self, state: str) -> Row:
         now = self._cloud.now()
         # A cancelled run's messages may wait a year in a `Delay`, and must then find it cancelled.
-        keep = MAX_RUN_SECONDS if state == CANCELLED else self._target.keep_runs
+        keep = LONGEST_MEMORY if state == CANCELLED else self._target.keep_runs
         return {"state": state, "ended": int(now * 1000), "expires": int(now) + keep, "error": None}

@@ -5,21 +5,31 @@ from collections.abc import Sequence
 from fanfold.aws.bucket import Bucket
 from fanfold.aws.cloud import Cloud
 from fanfold.contract import ids
-from fanfold.contract.codec import dump_payload
+from fanfold.contract.codec import digest, dump_payload
 from fanfold.contract.errors import raise_first
-from fanfold.contract.message import FAILED, STATUS, Message
+from fanfold.contract.kinds import FAILED, Status
+from fanfold.contract.message import Message
 from fanfold.contract.wiring import Target
 from fanfold.transport.bodies import body_for, carry_members
 from fanfold.transport.services import TRANSPORTS, Failures, Transport
 
 
 def wants(target: Target, message: Message) -> bool:
-    """A marker goes only where an `All` is waiting for it."""
-    if message.marker is None:
+    """A marker or a status goes only where an `All` is waiting for it."""
+    if (signal := message.signal) is None:
         return True
-    reaches = target.open > len(message.scopes) - message.marker.depth and message.marker.depth > 0
-    is_wanted = {FAILED: target.tolerant, STATUS: bool(target.runs)}
-    return reaches and is_wanted.get(message.marker.kind, True)
+    if not (signal.depth and target.open > len(message.scopes) - signal.depth):
+        return False
+    if isinstance(signal, Status):
+        return bool(target.runs)
+    return target.tolerant or signal.kind != FAILED
+
+
+class PartlySent(Exception):
+    """Some of a message's targets have it. `error` is why the others do not."""
+
+    def __init__(self, error: Exception, reached: tuple[str, ...]) -> None:
+        self.error, self.reached = error, reached
 
 
 class Sender:
@@ -29,43 +39,55 @@ class Sender:
         self.bucket = bucket
         self._transports: dict[Target, Transport] = {}
 
-    def send(self, targets: Sequence[Target], messages: Sequence[Message]) -> None:
-        """Send every message to every target, and raise the first failure."""
-        raise_first(self.try_send(targets, messages, can_resume=False))
+    def send(self, target: Target, message: Message) -> None:
+        raise_first(self.try_send([target], [message], can_resume=False))
 
     def try_send(
         self, targets: Sequence[Target], messages: Sequence[Message], *, can_resume: bool = True
     ) -> Failures:
-        """Send what can be sent, and say which messages failed.
+        """Send each message to the targets that it has not reached, and say which failed.
 
         With `can_resume`, a message with many members to copy fails as `Unfinished`.
         """
         failures = self._carry_members(targets, messages, can_resume)
         ready = {n: message for n, message in enumerate(messages) if n not in failures}
+        reached = {n: message.attempts.reached for n, message in ready.items()}
+        ready |= {n: ready[n].with_attempts(reached=()) for n, names in reached.items() if names}
         for target in targets:
-            wanted = {n: message for n, message in ready.items() if wants(target, message)}
-            if len(targets) > 1:
-                receiver = target.bucket or target.arn
-                wanted = {n: m._replace(id=ids.forked(m.id, receiver)) for n, m in wanted.items()}
-            # The tables are imported late, so that only the functions that use them pay for it.
-            if target.runs:
-                from fanfold.transport.run_table import RunTable
+            name = digest(target.arn)[:8]
+            unsent = {n: message for n, message in ready.items() if name not in reached[n]}
+            refused = self._send_to(target, unsent, is_fork=len(targets) > 1)
+            failures |= refused
+            reached |= {n: (*reached[n], name) for n in unsent if n not in refused}
+        return {
+            n: PartlySent(error, reached[n]) if reached.get(n) and not ready[n].signal else error
+            for n, error in failures.items()
+        }
 
-                failures |= RunTable(self.cloud, target).record_markers(ready)
-            if target.table:
-                from fanfold.transport.join_table import JoinTable
-
-                wanted = JoinTable(self.cloud, target).write(wanted, failures)
-            failures |= self.transport(target).send(wanted)
-        return failures
-
-    def start(self, target: Target, message: Message) -> None:
-        """Send a message from outside the wiring. If it starts a run, that exists on return."""
-        self.send([target], [message])
+    def _send_to(self, target: Target, messages: dict[int, Message], *, is_fork: bool) -> Failures:
+        failures: Failures = {}
+        wanted = {n: message for n, message in messages.items() if wants(target, message)}
+        if is_fork:
+            receiver = target.bucket or target.arn
+            wanted = {n: m._replace(id=ids.forked(m.id, receiver)) for n, m in wanted.items()}
+        # The tables are imported late, so that only the functions that use them pay for it.
         if target.runs:
             from fanfold.transport.run_table import RunTable
 
-            RunTable(self.cloud, target).start(message.chain)
+            failures |= RunTable(self.cloud, target).record_signals(messages)
+        if target.table:
+            from fanfold.transport.join_table import JoinTable
+
+            wanted = JoinTable(self.cloud, target).write(wanted, failures)
+        return failures | self.transport(target).send(wanted)
+
+    def start(self, target: Target, message: Message) -> None:
+        """Send a message from outside the wiring. If it starts a run, that exists on return."""
+        self.send(target, message)
+        if target.runs:
+            from fanfold.transport.run_table import RunTable
+
+            RunTable(self.cloud, target).start(message)
 
     def post(self, target: Target, message: Message, delay: int = 0) -> None:
         """Send one message exactly as it is, to a part of the component that it is in."""

@@ -10,10 +10,12 @@ from fanfold.aws.cloud import Cloud
 from fanfold.contract import ids, limits
 from fanfold.contract.codec import digest, dumps, search, size
 from fanfold.contract.errors import Failed, Refused, error_code
+from fanfold.contract.formats import identity
+from fanfold.contract.kinds import Payload
 from fanfold.contract.message import Message
 from fanfold.contract.wiring import Target
 from fanfold.transport.bodies import body_for
-from fanfold.transport.envelopes import origin_resources
+from fanfold.transport.envelopes import HOPS, origin_resources
 
 Failures = dict[int, Exception]  # by the message's place in the list that was given
 Fields = dict[str, Any]
@@ -60,6 +62,15 @@ class Transport(ABC):
             batch.append(entry)
         return failures | self._send_batch(batch)
 
+    def _with_hops(self, fields: Fields, weight: int, message: Message) -> tuple[Fields, int]:
+        """A bare payload has no envelope, so its hops go beside it, if there is room."""
+        hops = str(message.hops)
+        with_hops = weight + len(f"{HOPS}Number{hops}")
+        if self.target.bucket or not message.hops or with_hops > self.most_bytes:
+            return fields, weight
+        attributes = {HOPS: {"DataType": "Number", "StringValue": hops}}
+        return fields | {"MessageAttributes": attributes}, with_hops
+
     def _entries(
         self, messages: Mapping[int, Message], delay: int, failures: Failures
     ) -> Iterator[_BatchEntry]:
@@ -102,8 +113,8 @@ class Transport(ABC):
                 return {entry.number: error for entry in batch}
             batch = [batch[place] for place in reasons]
         return {
-            entry.number: Failed(f"NotAccepted: {self.target.arn} answered {reason}")
-            for entry, reason in zip(batch, reasons.values(), strict=True)
+            entry.number: Failed("NotAccepted", f"{self.target.arn} answered {code}", code=code)
+            for entry, code in zip(batch, reasons.values(), strict=True)
         }
 
 
@@ -124,7 +135,7 @@ class QueueTransport(Transport):
 
     def fields(self, message: Message) -> tuple[Fields, int]:
         body = body_for(self.cloud, self.target, message)
-        return {"MessageBody": body}, size(body)
+        return self._with_hops({"MessageBody": body}, size(body), message)
 
     def call(self, entries: list[Fields]) -> dict[int, str]:
         answer = self.client.send_message_batch(
@@ -144,7 +155,8 @@ class TopicTransport(Transport):
         body = body_for(
             self.cloud, self.target, message, max(self.cloud.sizes.hop_bytes - extra, 1)
         )
-        return {"Message": body, "MessageAttributes": attributes}, size(body) + extra
+        fields = {"Message": body, "MessageAttributes": attributes}
+        return self._with_hops(fields, size(body) + extra, message)
 
     def call(self, entries: list[Fields]) -> dict[int, str]:
         answer = self.client.publish_batch(
@@ -166,7 +178,7 @@ class BusTransport(Transport):
             "DetailType": self.sender_name[:128],
             # An event's detail has to be an object.
             "Detail": body if body[0] == "{" else f'{{"value":{body}}}',
-            "Resources": origin_resources(message) if self.target.router else [],
+            "Resources": origin_resources(message, for_router=self.target.router),
         }
         return fields, size(dumps({**fields, "Detail": ""})) + size(body)
 
@@ -204,11 +216,19 @@ def _reasons(answer: Mapping[str, Any]) -> dict[int, str]:
     return {int(failed["Id"]): failed["Code"] for failed in answer.get("Failed", ())}
 
 
+def _is_sns_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= 10**9 and round(value, 5) == value
+
+
+def _fits_sns_array(value: Any) -> bool:
+    return value is None or isinstance(value, str | bool) or _is_sns_number(value)
+
+
 def _sns_attribute(value: Any) -> dict[str, str]:
     """SNS takes lists only of scalars, numbers only in a range, and no emoji or control code."""
-    if type(value) in (int, float) and (value == 0 or 1e-37 < abs(value) < 1e37):
-        return {"DataType": "Number", "StringValue": dumps(value)}
-    if isinstance(value, list) and not any(isinstance(each, list | dict) for each in value):
+    if _is_sns_number(value):
+        return {"DataType": "Number", "StringValue": f"{value:.5f}".rstrip("0").rstrip(".")}
+    if isinstance(value, list) and all(map(_fits_sns_array, value)):
         kind, text = "String.Array", dumps(value)
     else:
         kind, text = "String", value if isinstance(value, str) else dumps(value)
@@ -228,20 +248,21 @@ def _fifo_ids(target: Target, message: Message) -> dict[str, str]:
         return ids.normal_key(value)
 
     # The expressions are about the worker's input. A redriven result keeps the group that it had.
-    has_input = not (message.marker or message.stored or message.is_result)
-    lane: Any = message.lane or "fanfold"
-    if message.failure:
-        lane = message.id  # so that one dead letter never hides another from a reader
+    has_input = isinstance(message.body, Payload) and not message.is_stored
+    group: Any = message.message_group or "fanfold"
+    if message.cause:
+        group = message.id  # so that one dead letter never hides another from a reader
     elif target.serial:
-        lane = "fanfold"
+        group = "fanfold"
     elif target.group_by and has_input:
-        lane = pick("group_by", target.group_by)
+        group = pick("group_by", target.group_by)
     # A marker has the id of the item that it stands for, and a redrive that of its first try.
-    identity = [message.id, message.round, message.marker]
-    if target.dedupe_by and has_input and not message.round and not message.scopes:
-        identity = [pick("dedupe_by", target.dedupe_by)]
-    legal = isinstance(lane, str) and re.fullmatch("[!-~]{1,128}", lane)
+    rounds, given = message.attempts.round, message.given_id
+    same_if = [message.id, rounds, identity(message)[-1], *([given.content] if given else [])]
+    if target.dedupe_by and has_input and not rounds and not message.scopes:
+        same_if = [pick("dedupe_by", target.dedupe_by)]
+    legal = isinstance(group, str) and re.fullmatch("[!-~]{1,128}", group)
     return {
-        "MessageGroupId": lane if legal else digest(lane),
-        "MessageDeduplicationId": digest(identity),
+        "MessageGroupId": group if legal else digest(group),
+        "MessageDeduplicationId": digest(same_if),
     }

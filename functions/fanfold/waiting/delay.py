@@ -1,11 +1,12 @@
 """The function of a `Delay`. A message visits it once to set its timer, and once to go on."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from fanfold.contract.configs import TimersConfig
+from fanfold.contract.kinds import Payload
 from fanfold.contract.message import Message
-from fanfold.contract.tasks import Wake, task_of, with_task
+from fanfold.contract.tasks import Wake
 from fanfold.delivery.sqs_batch import SqsBatch
 from fanfold.delivery.timers import Timers
 from fanfold.execution.runner import Runner
@@ -31,19 +32,19 @@ class Delaying(Work):
         self._timers = Timers(runtime, group, role)
 
     def produce_without_handler(self, message: Message) -> Message:
-        now, task = self.runtime.cloud.now(), task_of(message)
-        wake = task if isinstance(task, Wake) else Wake(now + self._seconds)
+        now, body = self.runtime.cloud.now(), message.body
+        wake = body if isinstance(body, Wake) else Wake(now + self._seconds, message.payload)
         # A timer may come early, so only the clock says that the wait is over.
-        return with_task(message.afresh(), wake if now < wake.due else None)
+        return message.afresh().with_body(wake if now < wake.due else Payload(wake.value))
 
     def hand_on(self, finished: Sequence[Message]) -> Failures:
         return each_its_way(self._way_of, finished)
 
     def log_fields(self, finished: Message) -> dict[str, Any]:
-        return {"outcome": "waiting"} if finished.task else {}
+        return {"outcome": "waiting"} if finished.is_task else {}
 
     def _way_of(self, finished: Message) -> Way:
-        return self._sleep if finished.task and not finished.marker else super().hand_on
+        return self._sleep if finished.is_task else super().hand_on
 
     def _sleep(self, messages: Sequence[Message]) -> Failures:
-        return self._timers.try_set(messages, lambda message: Wake(**message.task).due)
+        return self._timers.try_set(messages, lambda message: cast(Wake, message.body).due)

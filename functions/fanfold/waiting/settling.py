@@ -5,12 +5,14 @@ request goes to a timer, and comes back at the deadline.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from fanfold.contract.configs import TimersConfig
 from fanfold.contract.errors import Refused
-from fanfold.contract.message import DROPPED, Message, Recovery
-from fanfold.contract.tasks import Settle, task_of, with_task
+from fanfold.contract.formats import read_failure
+from fanfold.contract.kinds import DROPPED, Marker, Payload, Recovery, Result, Status
+from fanfold.contract.message import Message
+from fanfold.contract.tasks import Settle
 from fanfold.delivery.sqs_batch import SqsBatch
 from fanfold.delivery.timers import Timers
 from fanfold.execution.runner import Runner
@@ -36,39 +38,43 @@ class Settling(Work):
         self._tokens = Tokens(runtime.cloud, runtime.peers["queue"])
 
     def produce_without_handler(self, message: Message) -> Message:
-        tokens, task = self._tokens, task_of(message)
+        tokens, task = self._tokens, message.body
         token = tokens.find(message)
         if not (isinstance(task, Settle) and token and token.is_waiting):
             raise Refused("the message names no token that is waiting; it may have expired")
         token = tokens.fail_if_due(token)
         if not token.outcome:
-            return message.afresh()._replace(round=0)
+            return message.afresh().with_attempts(round=0)
         if not tokens.claim(token, task.request):
-            return with_task(message, None)
+            return message.with_body(Payload())
         if token.error:
-            failed = Recovery(token.error, attempts=1)
-            return token.envelope._replace(payload=tokens.given(token), attempt=1, recovery=failed)
+            failed = Recovery(tokens.given(token), read_failure(token.error), attempts=1)
+            return token.envelope.with_body(failed).with_attempts(failed=1)
         result = {"input": tokens.started(token), "result": tokens.result(token)}
-        return token.envelope._replace(payload=result, attributes={}, is_result=True)
+        return (
+            token.envelope.finished(result)
+            ._replace(attributes={})
+            .with_attempts(reached=message.attempts.reached)
+        )
 
     def hand_on(self, finished: Sequence[Message]) -> Failures:
         return each_its_way(self._way_of, finished)
 
     def log_fields(self, finished: Message) -> dict[str, Any]:
-        if finished.is_result:
-            return {}
-        if finished.task:
-            return {"outcome": "waiting"}
-        return {"outcome": "unanswered" if finished.recovery else "settled before"}
+        outcomes = {Settle: "waiting", Recovery: "unanswered", Payload: "settled before"}
+        return {"outcome": outcomes.get(type(finished.body), "ok")}
 
     def _way_of(self, finished: Message) -> Way:
-        if finished.marker and finished.marker.kind == DROPPED:
-            return self._drop
-        if finished.marker or finished.is_result:
-            return super().hand_on
-        if finished.recovery:
-            return self._return_to_start
-        return self._sleep if finished.task else _do_nothing
+        match finished.body:
+            case Marker(kind) if kind == DROPPED:
+                return self._drop
+            case Marker() | Status() | Result():
+                return super().hand_on
+            case Recovery():
+                return self._return_to_start
+            case Settle():
+                return self._sleep
+        return _do_nothing
 
     def _drop(self, markers: Sequence[Message]) -> Failures:
         failures = each_alone(lambda each: self._tokens.close(each, WAS_DROPPED), markers)
@@ -80,7 +86,7 @@ class Settling(Work):
         return queue.send(dict(enumerate(failed)))
 
     def _sleep(self, requests: Sequence[Message]) -> Failures:
-        return self._timers.try_set(requests, lambda request: Settle(**request.task).deadline)
+        return self._timers.try_set(requests, lambda request: cast(Settle, request.body).deadline)
 
 
 def _do_nothing(requests: Sequence[Message]) -> Failures:

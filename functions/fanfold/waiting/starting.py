@@ -7,8 +7,11 @@ from typing import Any
 from fanfold.contract.codec import as_payload
 from fanfold.contract.configs import StartConfig
 from fanfold.contract.errors import Failed, Refused
+from fanfold.contract.failure import Failure
+from fanfold.contract.formats import read_failure
+from fanfold.contract.kinds import DROPPED, Marker, Payload, Recovery
 from fanfold.contract.limits import SQS_MAX_DELAY
-from fanfold.contract.message import DROPPED, Message
+from fanfold.contract.message import Message
 from fanfold.contract.steering import Drop
 from fanfold.delivery.sqs_batch import SqsBatch
 from fanfold.execution.current import current
@@ -41,10 +44,12 @@ class Starting(Work):
 
     def admit(self, message: Message) -> Message:
         """`on_error` gets the token too, so that it can cancel the outside job."""
-        if message.is_result or message.marker or (message.recovery and message.token):
-            return message
-        token = self._tokens.find(message) if message.recovery else None
-        return message._replace(token=token.text if token else "")
+        if isinstance(message.body, Payload):
+            return message._replace(token="")
+        if isinstance(message.body, Recovery) and not message.token:
+            token = self._tokens.find(message)
+            return message._replace(token=token.text if token else "")
+        return message
 
     def call(self, messages: Sequence[Message], call: Call) -> list[Outcome]:
         [message] = messages
@@ -56,31 +61,32 @@ class Starting(Work):
             payload = {"given": given, "started": self._start_job(message, token, call)}
         except Drop:
             return [message.ended(DROPPED)]
-        return [message.afresh()._replace(payload=payload, is_result=True)]
+        return [message.finished(payload)]
 
     def produce(self, message: Message, result: Callable[[], Any]) -> Message:
         """A `Fallback` stands in for the answer, unless a real one has come."""
-        assert message.recovery
+        assert isinstance(message.body, Recovery)
         payload = {"input": message.payload, "result": as_payload(result())}
-        token = self._tokens.close(message, message.recovery.error)
+        token = self._tokens.close(message, str(message.body.failure))
         if token and token.is_waiting:
             payload["input"] = self._tokens.started(token)
         if token and token.has_result:
             payload["result"] = self._tokens.result(token)
-        return message.afresh()._replace(payload=payload, token="", is_result=True)
+        return message.finished(payload)._replace(token="")
 
     def hand_on(self, finished: Sequence[Message]) -> Failures:
         return each_its_way(self._way_of, finished)
 
-    def give_up(self, message: Message, error: str, **details: Any) -> None:
-        if not (message.marker or message.is_result):
-            token = self._tokens.close(message, error)
+    def give_up(self, message: Message, failure: Failure) -> None:
+        details = {}
+        if isinstance(message.body, Payload | Recovery):
+            token = self._tokens.close(message, str(failure))
             if token and token.has_result and not token.ended_in_start:
                 return  # This is a duplicate, and the original has gone on with its answer.
             if token and token.ended_in_start:
-                details |= self._tokens.describe_answer(token)
+                details = self._tokens.describe_answer(token)
             message = message._replace(token="")
-        super().give_up(message, error, **details)
+        self.failures.give_up(message, failure, details=details)
 
     def log_fields(self, finished: Message) -> dict[str, Any]:
         return {} if finished.token else {"outcome": "fallback"}
@@ -90,19 +96,19 @@ class Starting(Work):
         if token.ended_in_start == WAS_DROPPED:
             raise Drop
         if token.ended_in_start:
-            raise _Ended(token.ended_in_start)
+            raise _Ended(*read_failure(token.ended_in_start)[:2])
         if token.is_waiting:
             return self._tokens.started(token)
         if self._tokens.fail_if_due(token).error == DEADLINE_PASSED:
-            raise _Ended(DEADLINE_PASSED)
+            raise _Ended(*read_failure(DEADLINE_PASSED)[:2])
         current().token = token.text
         return as_payload(call.result_for(message.payload))
 
     def _way_of(self, finished: Message) -> Way:
-        if finished.token and not finished.marker:
+        if finished.token and not finished.signal:
             return self._wait
         # A marker from upstream has no token, and must not end one.
-        if finished.token and finished.marker and finished.marker.kind == DROPPED:
+        if finished.token and isinstance(finished.body, Marker) and finished.body.kind == DROPPED:
             return self._drop
         return super().hand_on
 

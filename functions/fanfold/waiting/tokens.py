@@ -20,19 +20,25 @@ from fanfold.aws.table import Key, Row, Table
 from fanfold.contract import ids
 from fanfold.contract.codec import as_payload, dumps, loads
 from fanfold.contract.errors import Refused
+from fanfold.contract.formats import decode, encode, read_failure
+from fanfold.contract.kinds import FAILED, Payload
 from fanfold.contract.limits import ERROR_CHARACTERS, SQS_RETENTION
-from fanfold.contract.message import FAILED, Message, decode, encode
+from fanfold.contract.message import Message
 from fanfold.contract.storage import TOKEN_ROWS
-from fanfold.contract.tasks import Settle, with_task
+from fanfold.contract.tasks import Settle
 from fanfold.contract.wiring import Target
 from fanfold.gathered import pages
+from fanfold.gathered.renewing import renew_entries, renew_rows
 from fanfold.transport.bodies import carry_members
+from fanfold.transport.run_table import CANCELLED, RunTable
 from fanfold.transport.sender import Sender
 
 DEADLINE_PASSED = "DeadlineExceeded: no answer came before the deadline"
 WAS_DROPPED = "Dropped: the message was dropped"
-_JOB_FAILED = "CallbackFailed: "
+_JOB_FAILED = "CallbackFailed"
 _IN_START = "start"
+# A request to settle a token may wait in a queue, and then in a DLQ.
+_KEEP_SECONDS = 2 * SQS_RETENTION
 
 
 class Token(NamedTuple):
@@ -92,15 +98,19 @@ class Tokens:
 
     def issue(self, message: Message, seconds: int) -> Token:
         """The message's token. The first attempt makes it, and a redrive gets a new one."""
-        name, now = self._name_for(message), self._cloud.now()
-        fields = {
-            "token": name + self._cloud.token(),
+        name, now, attempts = self._name_for(message), self._cloud.now(), message.attempts
+        times = {
             "due": math.ceil((now + seconds) * 1000),
-            # A request to settle it may wait in a queue, and then in a DLQ.
-            "expires": int(now) + seconds + 2 * SQS_RETENTION,
+            "expires": int(now) + seconds + _KEEP_SECONDS,
         }
-        row = self._table.update(_key(name), defaults=fields)
+        chain = {"chain": dumps(message.chain)} if self._answers.runs else {}
+        first = {"token": name + self._cloud.token(), **times, **chain}
+        row = self._table.update(_key(name), defaults=first, add={"tries": 1})
         assert row is not None
+        if row["tries"] > attempts.failed + 1 and "waiting" not in row:
+            # An attempt crashed, and the wait for SQS to bring it back is not the job's time.
+            again = {**times, "tries": attempts.failed + 1}
+            row = self._table.update(_key(name), values=again, expect={"waiting": None}) or row
         return Token(row)
 
     def find(self, message: Message) -> Token | None:
@@ -110,7 +120,7 @@ class Tokens:
     def hold(self, message: Message, given: Any, started: Any) -> Token:
         """Keep the message while it waits, with what `start` was given and what it returned."""
         fields = {
-            "envelope": encode(message._replace(is_result=False, task={}).afresh(), "null"),
+            "envelope": encode(message.with_body(Payload()).afresh(), "null"),
             "given": self._stored(given),
             "waiting": self._stored(started),
         }
@@ -132,7 +142,8 @@ class Tokens:
                 return {"answer": result}
             case pages.Entry(_, pages.STORED, [name, _]):
                 return {"stored_answer": name}
-        return {"answer_error": token.error} if token.error.startswith(_JOB_FAILED) else {}
+        has_job_failed = read_failure(token.error).kind == _JOB_FAILED
+        return {"answer_error": token.error} if has_job_failed else {}
 
     def fail_if_due(self, token: Token) -> Token:
         if token.outcome or self._cloud.now() < token.deadline:
@@ -155,8 +166,8 @@ class Tokens:
 
     def ask_to_settle(self, token: Token, delay: int = 0) -> None:
         # With its round, the request would be taken for a redrive, which mends a failed run.
-        bare = token.envelope._replace(attributes={}, round=0)
-        request = with_task(bare, Settle(self._cloud.token(), token.deadline))
+        bare = token.envelope._replace(attributes={}).with_attempts(round=0)
+        request = bare.with_body(Settle(self._cloud.token(), token.deadline))
         Sender(self._cloud, "fanfold.resume").post(self._answers, request, delay)
 
     def resume(self, text: str, result: Any, error: str | None, own_bucket: str = "") -> bool:
@@ -164,9 +175,13 @@ class Tokens:
         if error is not None and result is not None:
             raise ValueError("resume takes a result or an error, not both.")
         result, token = as_payload(result), self._look_up(text)
-        failure = None if error is None else _failure(f"{_JOB_FAILED}{error}")
+        failure = None if error is None else _failure(f"{_JOB_FAILED}: {error}")
         # The caller may not read the bucket, so outcomes are compared by their fingerprints.
         fields = failure or {"fingerprint": ids.of_key(["result", result])}
+        if not token.outcome and self._is_cancelled(token):
+            if token.is_waiting:
+                self.ask_to_settle(token)  # which ends the message now, and not at its deadline
+            return False
         if not token.outcome:
             outcome = failure or {"outcome": self._take_in(result, text, own_bucket)}
             token = self._add(text, fields | outcome)
@@ -175,6 +190,23 @@ class Tokens:
         if has_won and token.is_waiting and not token.settled_by:
             self.ask_to_settle(token)
         return has_won
+
+    def renew(self, message: Message) -> None:
+        """Keep the message's token, and what it holds, for a request that is still on its way."""
+        if token := self.find(message):
+            stored = [
+                token.row[name] for name in ("given", "waiting", "outcome") if name in token.row
+            ]
+            renew_entries(self._objects, [pages.Entry(*loads(each)) for each in stored])
+            expires = int(self._cloud.now()) + _KEEP_SECONDS
+            renew_rows(self._table, self._objects, [token.row], expires)
+
+    def _is_cancelled(self, token: Token) -> bool:
+        if not (self._answers.runs and (token.is_waiting or "chain" in token.row)):
+            return False
+        chain = token.envelope.chain if token.is_waiting else loads(token.row["chain"])
+        run = RunTable(self._cloud, self._answers).get(chain)
+        return bool(run and run["state"] == CANCELLED)
 
     def _take_in(self, result: Any, text: str, own_bucket: str) -> str:
         if own_bucket:
@@ -203,8 +235,8 @@ class Tokens:
     def _name_for(self, message: Message) -> str:
         # A sender may give two different messages one id, and each needs its own job.
         given = message.given_id
-        own_id = ids.reused(message.id, given.fingerprint) if given else message.id
-        return ids.callback(own_id, self._answers.bucket, message.round)
+        own_id = ids.reused(message.id, given.sender) if given else message.id
+        return ids.callback(own_id, self._answers.bucket, message.attempts.round)
 
     def _stored(self, payload: Any) -> str:
         return dumps(pages.member(0, payload, self._objects))

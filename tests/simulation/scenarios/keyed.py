@@ -5,7 +5,7 @@ from functools import partial
 
 import pulumi_fanfold as ff
 from fanfold.contract.storage import PAGE_ROWS, WAITING_ROWS
-from fanfold.reducer.groups import OPEN, group_of
+from fanfold.reducer.heads import OPEN, group_of
 from simulation import checks
 from simulation.checks import is_failure, is_unmatched, name_of
 from simulation.handlers import WORK, join

@@ -8,7 +8,8 @@ import fanfold
 import pulumi_fanfold as ff
 from fanfold.aws.bucket import Bucket
 from fanfold.contract.storage import MEMBERS
-from fanfold.reducer.groups import CLOSING, OPEN, Groups
+from fanfold.contract.tasks import Rescan
+from fanfold.reducer.heads import CLOSING, OPEN, Heads
 from fanfold.reducer.indexed import IndexedGroups
 from simulation import checks
 from simulation.checks import is_failure, is_unmatched, name_of
@@ -59,7 +60,7 @@ class Lists(Story):
         for emission in self._groups().values():
             self._check_group(emission)
         failures = list(filter(is_failure, letters))
-        if any("recover" in letter.messages[0].task for letter in failures):
+        if any(isinstance(letter.messages[0].body, Rescan) for letter in failures):
             return
         done = {result["name"] for result in self.aws.results()}
         for chain in self.sent.keys() - done:
@@ -211,7 +212,7 @@ def _without_put_if_absent():
 
 def _without_confirming_query():
     def trust_the_hint(self, head, task):
-        return self.close(head) if head["hint"] >= head["total"] else head
+        return self.heads.close(head) if head["hint"] >= head["total"] else head
 
     return patch.object(IndexedGroups, "catch_up", trust_the_hint)
 
@@ -227,7 +228,7 @@ def _without_closing_state():
     def go_on(self, head, task):
         return close(self, head) if task.do == "finish" else catch_up(self, head, task)
 
-    with patch.object(Groups, "close", close), patch.object(IndexedGroups, "catch_up", go_on):
+    with patch.object(Heads, "close", close), patch.object(IndexedGroups, "catch_up", go_on):
         yield
 
 

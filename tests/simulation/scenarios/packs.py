@@ -3,7 +3,7 @@
 from unittest.mock import patch
 
 import pulumi_fanfold as ff
-from fanfold.reducer.groups import Groups
+from fanfold.reducer.closing import Closer
 from fanfold_tools.memory.sandbox import EXITED
 from simulation.handlers import LOAD, WORK, join, work
 from simulation.scenarios.lists import Lists
@@ -50,14 +50,14 @@ SCENARIOS = {
 
 
 def _without_waiting_for_sections():
-    whole_tally = Groups._whole_tally
+    whole_tally = Closer._whole_tally
 
     def any_section_will_do(self, head):
-        sections = self.sizes.sections(head["total"])
+        sections = self._sizes.sections(head["total"])
         empty = {f"tally_{each.start}_{each.stop}": f"[{each.stop}]" for each in sections}
         return whole_tally(self, empty | head if empty.keys() & head.keys() else head)
 
-    return patch.object(Groups, "_whole_tally", any_section_will_do)
+    return patch.object(Closer, "_whole_tally", any_section_will_do)
 
 
 SABOTAGE = {"every-section": Sabotage(_without_waiting_for_sections, "packs", "miscounts")}

@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import fanfold
 import pulumi_fanfold as ff
-from fanfold.execution.pace import Pace
+from fanfold.execution.rate_limiter import RateLimiter
 from simulation.script import playing, require
 from simulation.story import START, Sabotage, Scenario, Story, handler, sink
 
@@ -72,16 +72,16 @@ SCENARIOS = {
 }
 
 
-def _without_losing_missed_turns():
-    make = Pace.__init__
+def _without_losing_missed_slots():
+    make = RateLimiter.__init__
 
     def keep_them(self, runtime):
         make(self, runtime)
         self._slack = 100
 
-    return patch.object(Pace, "__init__", keep_them)
+    return patch.object(RateLimiter, "__init__", keep_them)
 
 
 SABOTAGE = {
-    "missed-turns": Sabotage(_without_losing_missed_turns, "rate, fan-out", "break the rate")
+    "missed-slots": Sabotage(_without_losing_missed_slots, "rate, fan-out", "break the rate")
 }

@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import fanfold
 import pulumi_fanfold as ff
-from fanfold.execution import outcomes, runner
+from fanfold.execution.failure_path import FailurePath
 from fanfold_tools.memory.sandbox import EXITED
 from simulation.checks import name_of
 from simulation.script import ONLY_FAILURES, playing, require
@@ -158,10 +158,12 @@ SCENARIOS = {
 
 
 def _without_retry_after():
-    def decide(policy, message, failure, chance):
-        return outcomes.decide(policy, message, failure._replace(after=0), chance)
+    decide = FailurePath.decide
 
-    return patch.object(runner, "decide", decide)
+    def at_once(self, message, failure):
+        return decide(self, message, failure._replace(after=0))
+
+    return patch.object(FailurePath, "decide", at_once)
 
 
 SABOTAGE = {"retry-after": Sabotage(_without_retry_after, "on_error, worker", "too soon")}

@@ -8,9 +8,11 @@ import fanfold
 import pulumi_fanfold as ff
 from fanfold.contract.codec import loads
 from fanfold.execution.run_watch import RunWatch
-from fanfold.reducer.groups import OPEN, Groups
+from fanfold.execution.runner import Runner
+from fanfold.reducer.deadlines import Deadlines
+from fanfold.reducer.heads import OPEN
 from fanfold.reducer.run_status import RunStatus
-from fanfold.transport.run_table import Status
+from fanfold.transport import run_table
 from simulation import checks
 from simulation.checks import is_failure, is_unmatched
 from simulation.handlers import GATHER, LOAD, WORK, join, work
@@ -71,7 +73,7 @@ class Runs(Story):
 
     def _check_runs(self, letters, may_wait):
         # No function of ours has seen a letter that AWS wrote, so none could report it.
-        unreported = [each for each in letters if not each.messages[0].failure]
+        unreported = [each for each in letters if not each.messages[0].cause]
         for chain in self.sent:
             try:
                 run = self.aws.stack.get_run(RUNS, chain)
@@ -180,22 +182,26 @@ def _without_reporting_redrives():
 
 
 def _without_rounds_in_statuses():
-    of = Status.of
-    return patch.object(Status, "of", lambda source, turn, error: of(source, min(turn, 1), error))
+    status_of = run_table.status_of
+
+    def in_two_rounds(about, source, rounds, error):
+        return status_of(about, source, min(rounds, 1), error)
+
+    return patch.object(run_table, "status_of", in_two_rounds)
 
 
 def _without_seeing_cancellations():
-    admits = RunWatch.admits
-    return patch.object(RunWatch, "admits", lambda *given, **more: admits(*given, **more) or True)
+    return patch.object(Runner, "_is_cancelled", lambda *given, **more: False)
 
 
 def _without_a_look_before_giving_up():
-    admits = RunWatch.admits
+    is_cancelled = RunWatch.is_cancelled
 
     def only_before_the_handler(self, message, afresh=False):
-        return afresh or admits(self, message)
+        is_group = self._cloud.function.wiring.entry == "join"
+        return (is_group or not afresh) and is_cancelled(self, message, afresh=afresh)
 
-    return patch.object(RunWatch, "admits", only_before_the_handler)
+    return patch.object(RunWatch, "is_cancelled", only_before_the_handler)
 
 
 def _without(owner, method):
@@ -214,6 +220,6 @@ SABOTAGE = {
         _without_a_look_before_giving_up, "runs of a pipeline, cancelled", "and then left"
     ),
     "group-watches-run": Sabotage(
-        _without(Groups, "_watch_run"), "runs of a fan-out, cancelled", "has an open join"
+        _without(Deadlines, "watch_run"), "runs of a fan-out, cancelled", "has an open join"
     ),
 }

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import fanfold
 import pulumi_fanfold as ff
 from fanfold.aws.table import Table
-from fanfold.contract.tasks import with_task
+from fanfold.contract.kinds import Payload
 from fanfold.waiting.delay import Delaying
 from fanfold.waiting.tokens import Token, Tokens
 from simulation.checks import name_of
@@ -177,7 +177,8 @@ def _delay_trusts_its_timer():
     produce = Delaying.produce_without_handler
 
     def trust(self, message):
-        return with_task(message, None) if "due" in message.task else produce(self, message)
+        woken = message.with_body(Payload(message.payload))
+        return woken if message.is_task else produce(self, message)
 
     return patch.object(Delaying, "produce_without_handler", trust)
 

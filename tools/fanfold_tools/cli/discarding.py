@@ -73,7 +73,9 @@ def abandon_group(stack: Operations, join: OpenJoin, copy: Copy) -> int | None:
     return len(saved)
 
 
-def take_with_a_bar(queues: DeadLetterQueues, deal_with: Callable[[DeadLetter], None]) -> Taken:
+def take_with_a_bar(
+    queues: DeadLetterQueues, deal_with: Callable[[DeadLetter], None], *, leaves_late: bool = False
+) -> Taken:
     columns = BarColumn(), MofNCompleteColumn()
     with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
         task = bar.add_task("", total=queues.count() or None)
@@ -82,4 +84,4 @@ def take_with_a_bar(queues: DeadLetterQueues, deal_with: Callable[[DeadLetter], 
             deal_with(letter)
             bar.advance(task)
 
-        return queues.take(step)
+        return queues.take(step, leaves_late=leaves_late)

@@ -100,7 +100,9 @@ def redrive(
     if payload is not None:
         _the_one(queues.read().letters, which).with_payload(correction)
     if dry_run:
-        letters, unread = queues.read()
+        found, unread = queues.read()
+        letters = [letter for letter in found if not letter.would_come_back]
+        _note_late(stack, len(found) - len(letters))
         if as_json:
             show_json({"sent": 0, "would_send": reports.failures_json(letters)})
         else:
@@ -112,7 +114,8 @@ def redrive(
     def send(letter: DeadLetter) -> None:
         (letter if payload is None else letter.with_payload(correction)).send_again(stack.sender)
 
-    taken = take_with_a_bar(queues, send)
+    taken = take_with_a_bar(queues, send, leaves_late=True)
+    _note_late(stack, taken.late)
     if as_json:
         show_json({"sent": taken.count})
     taken.check("sent again")
@@ -165,6 +168,15 @@ def _the_one(letters: Sequence[DeadLetter], which: LetterChoice) -> DeadLetter:
     if len(places) > 1:
         raise OperationError(f"That message failed in {' and '.join(places)}. Add --function.")
     return letters[0]
+
+
+def _note_late(stack: ChosenStack, count: int) -> None:
+    if count:
+        drop = stack.command("dlq", "drop", "--function", "unmatched")
+        note(
+            f"Left {counted(count, 'late message')}, whose group or run has ended and cannot take "
+            f"more. To discard: {drop}"
+        )
 
 
 def _summarise(letters: Sequence[DeadLetter]) -> None:

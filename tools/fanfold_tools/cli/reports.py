@@ -92,7 +92,7 @@ def letter_json(letter: DeadLetter) -> dict[str, Any]:
 
 
 def whole_letter_json(letter: DeadLetter) -> dict[str, Any]:
-    fields = letter_json(letter) | {"is_result": letter.messages[0].is_result}
+    fields = letter_json(letter) | {"is_result": letter.is_result}
     try:
         return fields | {"payload": letter.payload, **letter.early_answer}
     except Refused as error:  # One payload that has expired from S3 must not hide the others.

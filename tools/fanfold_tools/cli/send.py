@@ -42,6 +42,11 @@ def send(
     value = inputs.read_payload("-" if payload is None else payload, rows)
     stack = choice.connect()
     route = None if steps is None else [step.strip() for step in steps.split(",")]
+    if wait and chain is not None and stack.has_run(name, chain):
+        raise OperationError(
+            f"The chain {chain!r} has a run already, and --wait would report that one's result. "
+            "Give another --chain, or none."
+        )
     message = stack.start(name, value, chain=chain, steps=route)
     if not as_json:
         say(message.chain)

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import fanfold
+from fanfold.contract.kinds import Payload
 from fanfold.contract.limits import DAY, LEAST_PACKS
 from fanfold.contract.manifest import Manifest
 from fanfold.contract.message import Message, Scope
@@ -88,7 +89,7 @@ class SampleRun:
             scopes += [Scope("inner", number, count)] if manifest.entry.open else []
             item = self._item(number, count)
             chain = f"run{number}" if manifest.entry.runs else manifest.name
-            message = Message(chain, f"m{number}", item, scopes=tuple(scopes))
+            message = Message(chain, f"m{number}", Payload(item), scopes=tuple(scopes))
             stack.sender.start([*queues, manifest.entry][0], message)
 
     def _item(self, number: int, of: int) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from fanfold.aws.table import Table
 from fanfold.contract.codec import loads
-from fanfold.contract.message import DROPPED, Message
+from fanfold.contract.kinds import DROPPED
+from fanfold.contract.message import Message
 from fanfold.runs.access import Run
 from fanfold.transport.join_table import NO_CHAIN, waiting_partition
 from fanfold_tools.formatting import span
@@ -91,7 +92,12 @@ class ChainProgress:
         for place, count in promised.items():
             if logs_each_message(stack.manifest(place.component), place.function):
                 kept = min(count, len(finished[place]))
-                if place == self._entry and self._message.id not in finished[place]:
+                # Earlier messages may share its chain, unless that is a run's.
+                if (
+                    place == self._entry
+                    and not self.run
+                    and self._message.id not in finished[place]
+                ):
                     kept = min(kept, count - 1)
                 if kept < count and not self._was_duplicate(place):
                     holds = stack.manifest(place.component).functions[place.function].holds

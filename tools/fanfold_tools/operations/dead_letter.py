@@ -5,18 +5,26 @@ from functools import cached_property
 from typing import Any
 
 from fanfold.aws.bucket import Bucket
+from fanfold.contract import ids
 from fanfold.contract.codec import dumps
 from fanfold.contract.errors import Refused, error_code
-from fanfold.contract.message import DROPPED, Message
-from fanfold.contract.tasks import Broadcast, Cursor, Freeze, Notice, Rescan, Tend, task_of
+from fanfold.contract.kinds import DROPPED, Payload, Result
+from fanfold.contract.manifest import Manifest
+from fanfold.contract.message import Message
+from fanfold.contract.tasks import Cursor, GroupAction, ReducerTask, Resend
 from fanfold.contract.wiring import Target
+from fanfold.lists import saved as lists
+from fanfold.renewal import renew
 from fanfold.transport.sender import Sender
 from fanfold_tools.operations.errors import OperationError
+
+# What S3's notice said of one object, which `ff.Rows` would look for in any other.
+_ABOUT_AN_OBJECT = ("version", "etag")
 
 
 @dataclass
 class DeadLetter:
-    component: str
+    manifest: Manifest = field(repr=False)
     function: str
     error: str
     letter_id: str
@@ -29,9 +37,12 @@ class DeadLetter:
     objects: Bucket = field(repr=False)
     is_raw: bool = field(default=False, repr=False)
     """The payload is a body that fanfold could not read, which goes back as it came."""
-    is_in_a_run: bool = field(default=False, repr=False)
     traceback: str = field(default="", repr=False)
     """Only a memory stack knows it."""
+
+    @property
+    def component(self) -> str:
+        return self.manifest.name
 
     @property
     def where(self) -> str:
@@ -54,19 +65,32 @@ class DeadLetter:
     def index(self) -> int | None:
         """The item's place in its fan-out or loop."""
         message = self.messages[0]
-        if isinstance(task := task_of(message), Cursor):
-            return task.position
+        if isinstance(message.body, Cursor):
+            return message.body.position
         return message.scopes[-1].position if message.scopes else None
+
+    @property
+    def is_result(self) -> bool:
+        """Whether the handler has run, and the payload is its result."""
+        return isinstance(self.messages[0].body, Result)
+
+    @property
+    def would_come_back(self) -> bool:
+        """Whether it came too late for a group or a run, which a redrive cannot change."""
+        cause, join = self.messages[0].cause, self.manifest.join
+        is_late = cause and (cause.function, cause.failure.kind) == ("unmatched", "Late")
+        return bool(is_late) and (join is None or join.late == "keep")
 
     @cached_property
     def payload(self) -> Any:
         message = self.messages[0]
-        return self.objects.fetch(message.stored) if message.stored else message.payload
+        return self.objects.fetch(message.payload.name) if message.is_stored else message.payload
 
     @cached_property
     def early_answer(self) -> dict[str, Any]:
         """It has an "answer" if a callback's job gave one before its `start` failed for good."""
-        match self.messages[0].failure:
+        cause = self.messages[0].cause
+        match cause and cause.details:
             case {"answer": answer}:
                 return {"answer": answer}
             case {"stored_answer": name}:
@@ -77,13 +101,16 @@ class DeadLetter:
 
     def with_payload(self, payload: Any) -> "DeadLetter":
         message, *others = self.messages
-        if others or message.marker or not isinstance(task_of(message), Broadcast | None):
+        if others or not isinstance(message.body, Payload | Result) or self._has_saved_list():
             raise OperationError(
                 f"The dead letter {self.id} of {self.where} is not one message with a payload of "
-                "its own, so another payload would have no effect. A loop, for one, reads its "
-                "items from its saved list. Redrive it as it is, or drop it and send anew."
+                "its own, so another payload would have no effect. A loop or a fan-out reads its "
+                "items from the list that it saved. Redrive it as it is, or drop it and send anew."
             )
-        return replace(self, messages=[message._replace(payload=payload, stored="")])
+        stale = _ABOUT_AN_OBJECT if "event" in message.attributes else ()
+        attributes = {name: each for name, each in message.attributes.items() if name not in stale}
+        corrected = message.with_payload(payload)._replace(attributes=attributes)
+        return replace(self, messages=[corrected])
 
     def send_again(self, sender: Sender) -> None:
         if self.home is None:
@@ -91,21 +118,41 @@ class DeadLetter:
         if self.home.kind == "bus":
             _put_event_again(sender, self.home, self.payload)
         elif self.is_raw:
-            bare = self.messages[0]._replace(payload=self.payload, stored="", failure={})
+            bare = self.messages[0].with_payload(self.payload)._replace(cause=None)
             sender.post(self.home._replace(bucket="", group_by="", dedupe_by=""), bare)
         else:
             for message in self.messages:
+                if self.home.bucket:
+                    renew(sender.cloud, self.home, message, saves_lists=self._saves_lists)
                 sender.post(self.home, message.redriven())
 
     def report_dropped(self, sender: Sender) -> None:
         """Tell the `All` or the run that waits for this message that it was dropped."""
-        for message in self.messages:
-            # A reducer's own task stands for no message, and its group is still there.
-            is_task = isinstance(task_of(message), Tend | Notice | Rescan | Freeze)
-            if self.home and (message.scopes or self.is_in_a_run) and not is_task:
-                # A marker that failed on its way already says what became of its item.
-                again = message.redriven()._replace(task={})
-                sender.post(self.home, again if again.marker else again.ended(DROPPED))
+        is_in_a_run = bool(self.manifest.entry.runs)
+        for message in self.messages if self.home else ():
+            assert self.home
+            if isinstance(message.body, GroupAction) and is_in_a_run:
+                # Its group is still there, and its run must hear if that stays open.
+                sender.post(self.home, message.redriven())
+            elif (message.scopes or is_in_a_run) and not isinstance(message.body, ReducerTask):
+                sender.post(self.home, _as_dropped(message.redriven()))
+
+    @property
+    def _saves_lists(self) -> bool:
+        return any(
+            link.count in ("items", "turns") for link in self.manifest.links_from(self.function)
+        )
+
+    def _has_saved_list(self) -> bool:
+        scope = ids.scope(self.id, self.manifest.bucket)
+        return self._saves_lists and lists.find(self.objects, scope) is not None
+
+
+def _as_dropped(message: Message) -> Message:
+    if isinstance(message.body, Resend):
+        return _as_dropped(message.from_relay()).for_relay(message.body.function)
+    # A marker that failed on its way already says what became of its item.
+    return message if message.signal else message.ended(DROPPED)
 
 
 def _put_event_again(sender: Sender, bus: Target, event: Any) -> None:

@@ -6,12 +6,14 @@ from typing import Any
 from fanfold.aws.bucket import Bucket
 from fanfold.contract.codec import json_or_text
 from fanfold.contract.configs import StepConfig
+from fanfold.contract.formats import decode, is_ours
+from fanfold.contract.kinds import Payload
 from fanfold.contract.manifest import Manifest
-from fanfold.contract.message import Message, decode
-from fanfold.contract.tasks import Cursor, Rescan, Resend, Task, task_of, with_task
+from fanfold.contract.message import Message
+from fanfold.contract.tasks import Cursor, Rescan, Resend
 from fanfold.contract.wiring import Target
-from fanfold.steps.relay import describe_record
-from fanfold.transport.envelopes import from_invocation, from_record
+from fanfold.steps.relay import failure_in
+from fanfold.transport.envelopes import from_invocation, from_record, unpacked
 from fanfold_tools.operations import topology
 from fanfold_tools.operations.dead_letter import DeadLetter
 
@@ -31,21 +33,18 @@ def read_letter(
     reader = _Reader(manifest, queue, received)
     try:
         reader.read()
-        for message in reader.messages:
-            task_of(message)  # This raises for a task of no known kind.
     except Exception:  # whatever else is in a DLQ is still shown, and sent back as it came
         reader.keep_raw(reader.body)
     return DeadLetter(
-        manifest.name,
+        manifest,
         reader.function,
         reader.error,
         reader.id,
         int(received["Attributes"]["SentTimestamp"]) / 1000,
-        reader.messages or [Message(reader.id, reader.id, reader.body)],
+        reader.messages or [Message(reader.id, reader.id, Payload(reader.body))],
         reader.home(),
         objects,
         reader.is_raw or not reader.messages,
-        is_in_a_run=bool(manifest.entry.runs),
     )
 
 
@@ -69,29 +68,24 @@ class _Reader:
         return self.target or self.manifest.homes.get(self.function)
 
     def keep_raw(self, body: Any) -> None:
-        lane = self.received["Attributes"].get("MessageGroupId", "")
-        self.messages, self.is_raw = [Message(self.id, self.id, body, lane=lane)], True
+        group = self.received["Attributes"].get("MessageGroupId", "")
+        self.messages = [Message(self.id, self.id, Payload(body), message_group=group)]
+        self.is_raw = True
 
     def read(self) -> None:
         match self.body:
-            case {"_fanfold": {"failure": dict(failure)}}:
-                self.function, self.error = failure["function"], failure["error"]
-                self.messages, self.is_raw = [decode(self.body, self.id)], "raw" in failure
-            case {"_fanfold": {"task": _}} if isinstance(task := self._task(), Resend):
-                self.function = self._key_of(task.retry)
-                self.error = "NotRetried: it was waiting for a retry that never came"
-                self.messages = [task.unwrap(decode(self.body, self.id))]
-            case {"_fanfold": {"task": _}} if isinstance(task := self._task(), Cursor):
-                self._read_cursor(decode(self.body, self.id), task)
+            # This comes first, because a payload's fields are beside ours, and may be any at all.
+            case _ if is_ours(self.body):
+                self._read_ours(decode(self.body, self.id))
             case {"requestContext": {"functionArn": arn}, "DDBStreamBatchInfo": _}:
                 self.error = "StreamFailure: the reducer kept failing on some of its rows"
-                self.messages = [with_task(Message(self.id, self.id), Rescan(None))]
+                self.messages = [Message(self.id, self.id, Rescan(None))]
             case {
                 "requestContext": {"functionArn": arn, "requestId": request},
                 "requestPayload": _,
             }:
                 self.function = self._key_of(arn.split(":")[6])
-                self.error, self.body = describe_record(self.body), self.body["requestPayload"]
+                self.error, self.body = str(failure_in(self.body)), self.body["requestPayload"]
                 self._read_invocation(request)
             case _ if "RULE_ARN" in self.notes and self.function in topology.routes(self.manifest):
                 self._read_routed()
@@ -100,10 +94,24 @@ class _Reader:
             case _ if (home := self.home()) and home.kind == "function":
                 self._read_invocation(self.id)
             case _:
-                self.messages = from_record(self._as_record(), trusted=True)
+                self._read_record()
 
-    def _task(self) -> Task | None:
-        return task_of(decode(self.body, self.id))
+    def _read_ours(self, message: Message) -> None:
+        match message:
+            case Message(cause=cause) if cause:
+                self.function, self.error = cause.function, str(cause.failure)
+                self.messages, self.is_raw = [message], "raw" in cause.details
+            case Message(body=Resend(function)):
+                self.function = self._key_of(function)
+                self.error = "NotRetried: it was waiting for a retry that never came"
+                self.messages = [message.from_relay()]
+            case Message(body=Cursor() as cursor):
+                self._read_cursor(message, cursor)
+            case _:
+                self._read_record()
+
+    def _read_record(self) -> None:
+        self.messages = unpacked(from_record(self._as_record(), trusted=True))
 
     def _key_of(self, name: str) -> str:
         functions = self.manifest.functions.items()
@@ -120,9 +128,10 @@ class _Reader:
         self.error = "Unreachable: the state machine could not call its `load` function"
         if cursor.has_failed:
             # Sent as it is, it would only record its failure, and need a second redrive.
-            self.error += f", after {cursor.error or cursor.caught['Error']}"
-            message = with_task(message, cursor.resumed())
-        self.messages = [message]
+            self.error += f", after {cursor.failure or cursor.caught['Error']}"
+            message = message.with_body(cursor.resumed())
+        # Whichever queue it is in, it is the worker's to resume.
+        self.function, self.messages = "worker", [message]
 
     def _read_routed(self) -> None:
         """EventBridge could not deliver to one of a route's targets."""
@@ -135,9 +144,9 @@ class _Reader:
         match self.body:
             case {"id": str(event_id), "detail-type": _, "detail": detail}:
                 payload = self.body if self.target.kind == "bus" else detail
-                self.messages = [Message(event_id, event_id, payload)]
+                self.messages = [Message(event_id, event_id, Payload(payload))]
             case _:
-                self.messages = [Message(self.id, self.id, self.body)]
+                self.messages = [Message(self.id, self.id, Payload(self.body))]
 
     def _as_record(self) -> dict[str, Any]:
         attributes = {

@@ -52,6 +52,8 @@ class Taken:
     count: int = 0
     refusals: list[str] = field(default_factory=list)
     unread: int = 0
+    late: int = 0
+    """How many a redrive left alone, because they would only come straight back."""
 
     @property
     def left(self) -> int:
@@ -110,11 +112,16 @@ class DeadLetterQueues:
         unread = max(0, self.count() - limit) if len(letters) == limit else self._unread
         return Found(sorted(letters, key=lambda letter: letter.sent_at), unread)
 
-    def take(self, deal_with: Callable[[DeadLetter], object]) -> Taken:
+    def take(
+        self, deal_with: Callable[[DeadLetter], object], *, leaves_late: bool = False
+    ) -> Taken:
         """Delete each letter once `deal_with` has returned. If that raises, the letter stays."""
         taken = Taken()
         with closing(self._letters()) as found:
             for letter, reading in found:
+                if leaves_late and letter.would_come_back:
+                    taken.late += 1
+                    continue
                 try:
                     deal_with(letter)
                 except Exception as error:

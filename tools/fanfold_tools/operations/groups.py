@@ -6,9 +6,9 @@ from typing import Any, Literal
 from fanfold.aws.bucket import Bucket
 from fanfold.aws.table import Row, Table
 from fanfold.contract.message import Message
-from fanfold.contract.tasks import Tend, with_task
+from fanfold.contract.tasks import GroupAction
 from fanfold.gathered import pages
-from fanfold.reducer.groups import OPEN, head_key
+from fanfold.reducer.heads import OPEN, head_key
 from fanfold_tools.operations.errors import OperationError
 from fanfold_tools.operations.joins import OpenJoin
 from fanfold_tools.operations.stack import Operations
@@ -39,13 +39,8 @@ class Group:
         Only the reducer changes a group, so that this cannot race with a message that arrives.
         """
         name, cloud = self._manifest.name, self._stack.cloud
-        if self._manifest.v == 1:
-            raise OperationError(
-                f"{name} was deployed by fanfold 0.1, which cannot {action} a group on request. "
-                "Deploy it again first."
-            )
         group = self._join.group
-        request = with_task(Message(self._join.chain, group), Tend(group, action))
+        request = Message(self._join.chain, group, GroupAction(group, action))
         self._stack.sender.post(self._manifest.entry, request)
         end = cloud.now() + _ANSWER_SECONDS
         while (head := self._head())["state"] == OPEN:

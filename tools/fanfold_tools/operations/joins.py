@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from fanfold.aws.table import Row, Table, key_of, read_row
 from fanfold.contract.codec import loads
+from fanfold.contract.kinds import FAILED
 from fanfold.contract.manifest import Join
-from fanfold.contract.message import FAILED
 from fanfold.contract.storage import OPEN_INDEX
 from fanfold.gathered import pages
-from fanfold.reducer.groups import EMITTED, OPEN, group_of
+from fanfold.reducer.heads import EMITTED, OPEN, group_of
 from fanfold.reducer.indexed import allowed_failures, checked_pages
 from fanfold_tools.operations.dead_letter import DeadLetter
 from fanfold_tools.operations.live_stack import LiveStack

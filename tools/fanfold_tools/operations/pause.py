@@ -29,11 +29,6 @@ def is_paused(stack: LiveStack, manifest: Manifest) -> bool:
 def pause(stack: LiveStack, name: str) -> None:
     manifest, functions = stack.manifest(name), stack.client("lambda")
     held = _invoked_directly(manifest)
-    if held and manifest.v == 1:
-        raise OperationError(
-            f"{name} was deployed by fanfold 0.1, whose functions would take a pause for a "
-            "failure. Deploy it again first."
-        )
     if not (held or _queue_mappings(stack, manifest)):
         raise OperationError(f"{name} has no function or queue, so it has no work to hold.")
     Bucket(stack.cloud, manifest.bucket).once(

@@ -7,6 +7,7 @@ from fanfold.contract.manifest import Manifest
 from fanfold.contract.message import Message, check_id
 from fanfold.runs.access import Run, RunAccess
 from fanfold.transport.envelopes import from_sender
+from fanfold.transport.run_table import RunTable
 from fanfold.transport.sender import Sender
 from fanfold.waiting.tokens import Tokens
 from fanfold_tools.operations.dead_letter import DeadLetter
@@ -85,9 +86,10 @@ class Operations(LiveStack):
         """Send dead letters back to where they failed, and return how many.
 
         Each is deleted only once it has been accepted again. If any may be left, this raises.
+        Those that came too late for their group or run stay, because a redrive cannot help.
         """
         queues = DeadLetterQueues(self, Selection(name, function, chain))
-        taken = queues.take(lambda letter: letter.send_again(self.sender))
+        taken = queues.take(lambda letter: letter.send_again(self.sender), leaves_late=True)
         taken.check("sent again")
         return taken.count
 
@@ -103,6 +105,10 @@ class Operations(LiveStack):
     def get_run(self, name: str, chain: str) -> Run:
         """A run of the `Runs` of that name, as `fanfold.get_run` gives it."""
         return self._runs(name).get(chain)
+
+    def has_run(self, name: str, chain: str) -> bool:
+        entry = self.manifest(name).entry
+        return bool(entry.runs and RunTable(self.cloud, entry).get(chain))
 
     def cancel(self, name: str, chain: str) -> bool:
         """Stop a run of the `Runs` of that name, as `fanfold.cancel` does."""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from fanfold.aws.table import read_row
 from fanfold.contract.codec import loads
+from fanfold.contract.formats import decode
 from fanfold.contract.manifest import Manifest
-from fanfold.contract.message import decode
 from fanfold.contract.wiring import Target
 from fanfold_tools.operations.live_stack import LiveStack
 from fanfold_tools.operations.queue_reading import depth

@@ -17,7 +17,7 @@ from fanfold.contract.limits import (
     MAX_ITEMS,
     PAGE_ITEMS,
     SQS_MAX_DELAY,
-    TURN_EVENTS,
+    STEP_EVENTS,
 )
 from fanfold.contract.names import RESERVED
 from pulumi_fanfold.components.base import Component
@@ -167,7 +167,9 @@ class LoopingStateMachine(Component):
         create_function(context, spec, timeout=timeout, reserved=settings["concurrency"])
         redrive_to(context, "worker", context.function_target("load"))
 
-        self.state_machine = _create_machine(context, machine_name, machine_arn)
+        self.state_machine = _create_machine(
+            context, machine_name, machine_arn, async_functions.relay_queue
+        )
         for metric, fate in (("TimedOut", "timed out"), ("Aborted", "was stopped")):
             alarm(
                 context,
@@ -189,22 +191,26 @@ class LoopingStateMachine(Component):
 
 def _hand_over_events(context: Context, wait: int) -> int:
     """An execution starts its successor before its history is full, or its one year is over."""
-    longest_turn = max(wait, SQS_MAX_DELAY) + LAMBDA_MAX_TIMEOUT
-    within_the_year = _LONGEST_EXECUTION // longest_turn * TURN_EVENTS
+    longest_step = max(wait, SQS_MAX_DELAY) + LAMBDA_MAX_TIMEOUT
+    within_the_year = _LONGEST_EXECUTION // longest_step * STEP_EVENTS
     return min(context.program.config.advanced.loop_hand_over_events, within_the_year)
 
 
-def _create_machine(context: Context, name: Input[str], arn: Input[str]) -> "aws.sfn.StateMachine":
-    dlq = context.dead_letter_queues["worker"]
+def _create_machine(
+    context: Context, name: Input[str], arn: Input[str], relay: "aws.sqs.Queue"
+) -> "aws.sfn.StateMachine":
+    queues = [relay, context.dead_letter_queues["worker"]]
     called = [context.functions["worker"].arn, context.functions["load"].arn]
-    allowed = [allow("lambda:InvokeFunction", called), allow("sqs:SendMessage", dlq.arn)]
+    sending = allow("sqs:SendMessage", [queue.arn for queue in queues])
+    allowed = [allow("lambda:InvokeFunction", called), sending]
+    definition = when_known(machine.definition, *called, *(queue.url for queue in queues))
     role, policy = create_role(context, f"{RESERVED}machine", "states", allowed, source_arn=arn)
     return context.add(
         aws.sfn.StateMachine,
         "machine",
         name=name,
         role_arn=role.arn,
-        definition=when_known(json.dumps, when_known(machine.definition, *called, dlq.url)),
+        definition=when_known(json.dumps, definition),
         tags=context.tags(),
         after=[policy],
     )

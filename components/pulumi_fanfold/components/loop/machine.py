@@ -7,7 +7,7 @@ from fanfold.contract.tasks import DONE, FAILING, MORE
 _CURSOR = "$._fanfold.task"
 # The handler's failures are not here: the worker counts those for each item, and asks to wait.
 _RETRY = [
-    # A throttle says nothing against the item, so it waits for as long as it takes.
+    # A throttle says nothing against the item, so it waits for about eight hours.
     {"ErrorEquals": ["Lambda.TooManyRequestsException"], "MaxAttempts": 1000},
     {
         "ErrorEquals": [
@@ -23,7 +23,7 @@ _RETRY = [
 _BACKOFF = {"IntervalSeconds": 1, "BackoffRate": 2, "MaxDelaySeconds": 60, "JitterStrategy": "FULL"}
 
 
-def definition(worker: str, control: str, dlq_url: str) -> dict[str, Any]:
+def definition(worker: str, control: str, relay_url: str, dlq_url: str) -> dict[str, Any]:
     partition = worker.split(":")[1]
 
     def task(action: str, parameters: dict[str, Any], **rest: Any) -> dict[str, Any]:
@@ -47,10 +47,14 @@ def definition(worker: str, control: str, dlq_url: str) -> dict[str, Any]:
     def control_task(then: str) -> dict[str, Any]:
         parameters = {"FunctionName": control, "Payload.$": "$"}
         return task(
-            "lambda:invoke", parameters, ResultPath=None, Catch=catch(None, "Keep"), Next=then
+            "lambda:invoke", parameters, ResultPath=None, Catch=catch(None, "Relay"), Next=then
         )
 
-    turn = {"state.$": "$", "retries.$": "$$.State.RetryCount"}
+    def send(url: str, **rest: Any) -> dict[str, Any]:
+        parameters = {"QueueUrl": url, "MessageBody.$": "States.JsonToString($)"}
+        return task("sqs:sendMessage", parameters, **rest)
+
+    step = {"state.$": "$", "retries.$": "$$.State.RetryCount"}
     waiting = {"Variable": f"{_CURSOR}.wait", "NumericGreaterThan": 0}
     return {
         "StartAt": "Decide",
@@ -71,19 +75,16 @@ def definition(worker: str, control: str, dlq_url: str) -> dict[str, Any]:
             "Wait": {"Type": "Wait", "SecondsPath": f"{_CURSOR}.wait", "Next": "Work"},
             "Work": task(
                 "lambda:invoke",
-                {"FunctionName": worker, "Payload": turn},
+                {"FunctionName": worker, "Payload": step},
                 OutputPath="$.Payload",
                 Catch=catch(f"{_CURSOR}.caught", "Record failure"),
                 Next="Decide",
             ),
             "Hand over": control_task("Done"),
             "Record failure": control_task("Failed"),
-            # If no function can be reached, the cursor itself becomes the dead letter.
-            "Keep": task(
-                "sqs:sendMessage",
-                {"QueueUrl": dlq_url, "MessageBody.$": "States.JsonToString($)"},
-                Next="Failed",
-            ),
+            # If no function can be reached, as in a pause, the cursor waits in the relay's queue.
+            "Relay": send(relay_url, Catch=catch(None, "Keep"), Next="Done"),
+            "Keep": send(dlq_url, Next="Failed"),
             "Done": {"Type": "Succeed"},
             "Failed": {
                 "Type": "Fail",

@@ -174,6 +174,7 @@ class Reducer(Component):
                 strategy.count,
                 strategy.tolerate or 0,
                 closes_when_due=bool(strategy.window) or self._on_deadline == "partial",
+                late=self._late,
             )
         )
         context.manifest.link("join", "handler", "group")

@@ -7,9 +7,12 @@ from typing import Any
 from fanfold.contract import ids
 from fanfold.contract.codec import dumps
 from fanfold.contract.configs import LoopConfig
-from fanfold.contract.errors import Refused, describe
-from fanfold.contract.limits import RETRY_EVENTS, TURN_EVENTS
-from fanfold.contract.message import DROPPED, Message, Recovery, Scope, decode
+from fanfold.contract.errors import Refused
+from fanfold.contract.failure import Failure
+from fanfold.contract.formats import decode
+from fanfold.contract.kinds import DROPPED, Payload, Result
+from fanfold.contract.limits import RETRY_EVENTS, STEP_EVENTS
+from fanfold.contract.message import Body, Message, Scope
 from fanfold.contract.tasks import DONE, FAILING, HAND_OVER, MORE, Cursor
 from fanfold.execution.outcomes import GiveUp, Later
 from fanfold.execution.runner import Runner
@@ -17,20 +20,20 @@ from fanfold.execution.runtime import Runtime
 from fanfold.execution.work import Work
 from fanfold.gathered import pages, reduced
 from fanfold.lists import saved as lists
-from fanfold.loop.progress import Progress
+from fanfold.loop.progress import Progress, waiting
 from fanfold.transport.services import Failures
 
-# A saved list never changes, and the next turn usually needs the same chunk.
+# A saved list never changes, and the next step usually needs the same chunk.
 _read_list = functools.lru_cache(1)(lists.read)
 
 
 def start(runtime: Runtime) -> Callable[[Any], Any]:
     runner = Runner(_Item(runtime))
-    return lambda event: _Turn(runner, decode(event["state"], ""), event["retries"]).take()
+    return lambda event: _Step(runner, decode(event["state"], ""), event["retries"]).take()
 
 
 class _Item(Work):
-    """The turn records a result, and the loop's `load` function writes the dead letter."""
+    """The step records a result, and the loop's `load` function gives up for it."""
 
     def produce(self, message: Message, result: Callable[[], Any]) -> Message:
         finished = super().produce(message, result)
@@ -42,11 +45,11 @@ class _Item(Work):
     def hand_on(self, finished: Sequence[Message]) -> Failures:
         return {}
 
-    def give_up(self, message: Message, error: str, **details: Any) -> None:
+    def give_up(self, message: Message, failure: Failure) -> None:
         pass
 
 
-class _Turn:
+class _Step:
     def __init__(self, runner: Runner, message: Message, retries: int) -> None:
         """`retries` are those that the state machine has made of this invocation."""
         self._runner = runner
@@ -54,24 +57,25 @@ class _Turn:
         self._runtime = runner.runtime
         self._progress = Progress(runner.runtime, message)
         self._config = self._progress.config
-        self._cursor = Cursor(**message.task)._replace(wait=self._config.wait)
-        self._recovery: Recovery | None = message.recovery
-        # An earlier try of this invocation may have used the time that was reserved.
-        self._reserved: float | None = None if retries else message.payload
+        self._dropped = message.ended(DROPPED).body
+        assert isinstance(message.body, Cursor)
+        # An earlier try of this invocation may have used the slot that was reserved.
+        slot = None if retries else message.body.slot
+        self._cursor = message.body._replace(wait=self._config.wait, slot=slot)
 
     def take(self) -> Any:
         """Return the execution's next state."""
-        if self._runtime.runs.is_cancelled(self._progress.message.chain):
-            self._finish(self._progress.message.ended(DROPPED))
+        if self._runtime.runs.is_cancelled(self._progress.message):
+            self._finish(self._dropped)
         elif self._config.until is None:
             self._through_list()
         else:
             self._until(self._config.until)
         cursor = self._cursor
-        cursor = cursor._replace(events=cursor.events + TURN_EVENTS + RETRY_EVENTS * self._retries)
+        cursor = cursor._replace(events=cursor.events + STEP_EVENTS + RETRY_EVENTS * self._retries)
         if cursor.status == MORE and cursor.events >= self._config.hand_over_events:
             cursor = cursor._replace(status=HAND_OVER)
-        return self._progress.state(cursor, self._recovery, self._reserved)
+        return self._progress.state(cursor)
 
     def _through_list(self) -> None:
         runtime, progress, per_step = self._runtime, self._progress, self._config.items_per_step
@@ -97,7 +101,7 @@ class _Turn:
         if stop >= total:
             name, chain = runtime.wiring.component, progress.message.chain
             event = reduced.build(runtime.objects, name, chain, progress.group, total, tally)
-            self._finish(progress.message._replace(payload=event))
+            self._finish(Payload(event))
 
     def _until(self, wanted: Any) -> None:
         """Entry n is the state after n turns."""
@@ -106,10 +110,10 @@ class _Turn:
         for turn in range(per_step + 1):
             assert entry
             if entry.kind == DROPPED:
-                return self._finish(progress.message.ended(DROPPED))
+                return self._finish(self._dropped)
             state = entry.payload(self._runtime.objects)
             if isinstance(state, dict) and all(_is(state, *field) for field in wanted.items()):
-                return self._finish(progress.message._replace(payload=state))
+                return self._finish(Payload(state))
             if turn == per_step or (turn and not self._runtime.has_time_for_an_item()):
                 return
             done, scopes = self._cursor.position, progress.message.scopes
@@ -125,30 +129,25 @@ class _Turn:
         """The outcome as recorded. None if there is none yet, and the cursor says what follows."""
         progress, cursor = self._progress, self._cursor
         if self._config.max_steps and steps >= self._config.max_steps * (cursor.redrives + 1):
-            self._cursor = cursor._replace(status=FAILING, error=describe(self._too_many_steps()))
+            failure = Failure.of(self._too_many_steps())
+            self._cursor = cursor._replace(status=FAILING, failure=failure)
             return None
-        item = progress.message._replace(
-            id=ids.item(progress.group, position),
-            payload=payload,
-            scopes=scopes,
-            attempt=cursor.attempts,
-            recovery=self._recovery,
-        )
-        if self._runner.pace and self._runner.is_for_handler(item):
-            seconds, self._reserved = self._runner.pace.put_off(self._reserved)
+        item = progress.item_at(cursor, payload)
+        item = item._replace(id=ids.item(progress.group, position), scopes=scopes)
+        if self._runner.limiter and self._runner.work.needs_handler(item):
+            seconds, slot = self._runner.limiter.put_off(cursor.slot)
+            self._cursor = cursor = cursor._replace(slot=slot, wait=seconds or cursor.wait)
             if seconds:
-                self._cursor = cursor._replace(wait=seconds)
                 return None
         match self._runner.run(item):
-            case Message(marker=None, payload=result):
+            case Message(body=Result(result)):
                 return progress.record(pages.member(position, result, self._runtime.objects))
             case Message():
                 return progress.record(pages.Entry(position, DROPPED))
-            case Later(again, seconds):
-                self._cursor = cursor._replace(attempts=again.attempt, wait=seconds)
-                self._recovery = again.recovery
-            case GiveUp(error):
-                self._cursor, self._recovery = cursor._replace(status=FAILING, error=error), None
+            case Later() as later:
+                self._cursor = waiting(cursor, later)
+            case GiveUp(failure):
+                self._cursor = cursor._replace(status=FAILING, failure=failure, recovery=None)
             case Exception() as error:
                 raise error
         return None
@@ -159,9 +158,9 @@ class _Turn:
         return Refused(f"{goal} after max_steps, {most}. A redrive allows as many again.")
 
     def _move_to(self, position: int) -> None:
-        self._cursor, self._recovery = self._cursor._replace(position=position, attempts=0), None
+        self._cursor = self._cursor.at(position)
 
-    def _finish(self, outcome: Message) -> None:
+    def _finish(self, outcome: Body) -> None:
         self._progress.finish(outcome)
         self._cursor = self._cursor._replace(status=DONE)
 

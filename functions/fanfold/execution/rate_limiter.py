@@ -1,6 +1,6 @@
 """Holds a handler to its `rate`, across all of its invocations.
 
-One row holds the time of the next turn that nobody has reserved. A turn may be used from its time
+One row holds the time of the next slot that nobody has reserved. A slot may be used from its time
 until a little after. One that is missed is lost, so that late calls cannot bunch up.
 """
 
@@ -12,19 +12,19 @@ from fanfold.aws.table import Table
 from fanfold.execution.runtime import Runtime
 
 _MICROSECONDS = 1_000_000
-# The bounds of how long after its time a turn may be used, in seconds.
+# The bounds of how long after its time a slot may be used, in seconds.
 _LEAST_SLACK, _MOST_SLACK = 0.1, 0.5
-# Turns are reserved in bulk for about this long.
+# Slots are reserved in bulk for about this long.
 _BULK_SECONDS = 2
-# A message is looked at again this long before its turn, so that a slow look costs no turn.
+# A message is looked at again this long before its slot, so that a slow look costs no slot.
 _LAST_LOOK_SECONDS = 0.5
-# Whoever waits outside Lambda comes back this long before the turn, to allow for a cold start.
+# A loop waits in Step Functions. Wake it this early, to allow for a cold start.
 _EARLY_SECONDS = 2
-# No turn is reserved further ahead, so that a change of rate soon takes effect.
+# No slot is reserved further ahead, so that a change of rate soon takes effect.
 _HORIZON_SECONDS = 900
 
 
-class Pace:
+class RateLimiter:
     def __init__(self, runtime: Runtime) -> None:
         rate = runtime.wiring.rate
         self._runtime = runtime
@@ -32,43 +32,43 @@ class Pace:
         self._table = Table(runtime.cloud, runtime.wiring.rate_table)
         self._key = f"rate#{runtime.wiring.function}", "next"
         # Calls may exceed the rate by one second's worth, or one call. That pays for the slack,
-        # except at a low rate, where the turns must be further apart instead.
+        # except at a low rate, where the slots must be further apart instead.
         free_slack = max(rate - 1, 0) / rate
         self._slack = min(max(free_slack, _LEAST_SLACK), _MOST_SLACK)
         self._gap = 1 / rate + max(self._slack - free_slack, 0)
-        self._turns: list[float] = []  # those that this sandbox holds, earliest first
+        self._slots: list[float] = []  # those that this sandbox holds, earliest first
         self._call_seconds: float | None = None  # how long the last call took
 
-    def wait_for_turn(
+    def wait_for_slot(
         self, calls_ahead: int = 1, has_lapsed: Callable[[], bool] = lambda: False
     ) -> bool:
-        """Sleep until a turn comes. False if the invocation's time ran out, or the call lapsed."""
-        # A second is kept back, so that a turn that is used late leaves the handler all its time.
+        """Sleep until a slot comes. False if the invocation's time ran out, or the call lapsed."""
+        # A second is kept back, so that a slot that is used late leaves the handler all its time.
         latest = self._cloud.now() + max(self._runtime.spare_seconds() - 1, 0)
-        while (turn := self._next_turn(calls_ahead, latest)) <= latest:
-            self._sleep_until(turn - _LAST_LOOK_SECONDS)
+        while (slot := self._next_slot(calls_ahead, latest)) <= latest:
+            self._sleep_until(slot - _LAST_LOOK_SECONDS)
             if has_lapsed():
                 return False
-            self._sleep_until(turn)
-            if self._cloud.now() <= turn + self._slack:
-                del self._turns[0]
+            self._sleep_until(slot)
+            if self._cloud.now() <= slot + self._slack:
+                del self._slots[0]
                 return True
         # Returning at once would only churn through the queue's backlog.
         self._sleep_until(latest + 1)
         return False
 
     def put_off(self, reserved: float | None) -> tuple[int, float | None]:
-        """Reserve a turn for a loop, which waits in Step Functions. Return (seconds, turn).
+        """Reserve a slot for a loop, which waits in Step Functions. Return (seconds, slot).
 
-        The loop passes that turn back as `reserved`. With 0 seconds, it can call the handler now.
+        The loop passes that slot back as `reserved`. With 0 seconds, it can call the handler now.
         """
         if reserved:
-            insort(self._turns, reserved)
-        turn = self._next_turn(1, self._cloud.now() + _HORIZON_SECONDS)
-        if turn == math.inf:
+            insort(self._slots, reserved)
+        slot = self._next_slot(1, self._cloud.now() + _HORIZON_SECONDS)
+        if slot == math.inf:
             return int(_HORIZON_SECONDS * (1 + self._cloud.chance()) / 2), None
-        seconds = int(turn - self._cloud.now() - _EARLY_SECONDS)
-        return (seconds, self._turns.pop(0)) if seconds > _EARLY_SECONDS else (0, None)
+        seconds = int(slot - self._cloud.now() - _EARLY_SECONDS)
+        return (seconds, self._slots.pop(0)) if seconds > _EARLY_SECONDS else (0, None)
 
     def note_call(self, seconds: float) -> None:
         self._call_seconds = seconds
@@ -77,18 +77,18 @@ class Pace:
         if (seconds := time - self._cloud.now()) > 0:
             self._cloud.sleep(seconds)
 
-    def _next_turn(self, calls_ahead: int, latest: float) -> float:
+    def _next_slot(self, calls_ahead: int, latest: float) -> float:
         """Infinity if this sandbox holds none, and others hold every one until `latest`."""
         while True:
-            while self._turns and self._turns[0] + self._slack < self._cloud.now():
-                del self._turns[0]
-            if self._turns:
-                return self._turns[0]
+            while self._slots and self._slots[0] + self._slack < self._cloud.now():
+                del self._slots[0]
+            if self._slots:
+                return self._slots[0]
             if not self._reserve(self._usable(calls_ahead), latest):
                 return math.inf
 
     def _usable(self, calls_ahead: int) -> int:
-        """How many turns in a row this handler is quick enough to use."""
+        """How many slots in a row this handler is quick enough to use."""
         if self._call_seconds is None:
             return 1
         most = min(calls_ahead, 1 + int(_BULK_SECONDS / self._gap))
@@ -98,7 +98,7 @@ class Pace:
         return most
 
     def _reserve(self, count: int, latest: float) -> bool:
-        """False if every turn until `latest` is taken."""
+        """False if every slot until `latest` is taken."""
         span, limit = int(count * self._gap * _MICROSECONDS) + 1, int(latest * _MICROSECONDS)
         row = self._table.update(self._key, add={"next": span}, at_most={"next": limit})
         if row is None:
@@ -108,10 +108,10 @@ class Pace:
         first, now = (row["next"] - span) / _MICROSECONDS, self._cloud.now()
         if first + self._slack / 2 < now:
             # Nobody has called for a while, so the row moves up to the present, unless someone
-            # else has reserved a turn there meanwhile.
+            # else has reserved a slot there meanwhile.
             present = int(now * _MICROSECONDS)
             is_free = {"next": max(row["next"], present)}
             if self._table.update(self._key, values={"next": present + span}, at_most=is_free):
                 first = now
-        self._turns += [first + number * self._gap for number in range(count)]
+        self._slots += [first + number * self._gap for number in range(count)]
         return True

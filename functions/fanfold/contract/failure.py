@@ -1,0 +1,69 @@
+"""Why an attempt failed. Its fields decide what follows, and its text is only for people."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fanfold.contract.errors import Refused, error_code, kind_and_why
+from fanfold.contract.limits import ERROR_CHARACTERS
+from fanfold.contract.steering import Fail, Retry
+
+_THROTTLE_CODES = "Throttl|TooManyRequests|ThroughputExceeded|RequestLimitExceeded|SlowDown"
+
+
+class Failure(NamedTuple):
+    kind: str  # such as the name of an exception's class
+    why: str
+    is_final: bool = False  # another attempt cannot help
+    after: int = 0  # the least wait before the next attempt
+    by_handler: bool = False  # only these go to `on_error`
+    is_throttle: bool = False  # it says nothing against the message, so it uses no attempt
+
+    @classmethod
+    def of(
+        cls, error: BaseException, never_retry: Sequence[str] = (), *, by_handler: bool = False
+    ) -> "Failure":
+        is_listed = any(kind.__name__ in never_retry for kind in type(error).__mro__)
+        return cls(
+            *_shortened(*kind_and_why(error)),
+            is_final=is_listed or isinstance(error, Fail | Refused),
+            after=error.after if isinstance(error, Retry) else 0,
+            by_handler=by_handler,
+            is_throttle=not by_handler and _is_throttle(error),
+        )
+
+    @classmethod
+    def from_lambda(cls, response: object) -> "Failure":
+        """The error that Lambda reports for an invocation."""
+        if not isinstance(response, dict):
+            response = {"errorMessage": response}
+        kind, why = response.get("errorType", "Error"), response.get("errorMessage")
+        return cls(*_shortened(str(kind), str(why)))
+
+    @property
+    def is_crash(self) -> bool:
+        """Whether AWS gives this name to a function that ran out of time or memory, or exited."""
+        kind = self.kind
+        return kind.startswith(("Runtime.", "Sandbox.")) or kind in ("Error", "Lambda.Unknown")
+
+    def as_error(self) -> Exception:
+        """An exception that Lambda reports under this failure's name."""
+        error: Exception = type(self.kind, (Exception,), {})(self.why)
+        return error
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.why}"
+
+
+def _shortened(kind: str, why: str) -> tuple[str, str]:
+    kind = kind[: ERROR_CHARACTERS // 2]
+    return kind, why[: ERROR_CHARACTERS - len(f"{kind}: ")]
+
+
+def _is_throttle(error: BaseException) -> bool:
+    if not (code := error_code(error)):
+        return False
+    # DynamoDB gives a throttled transaction the same code as any other that it cancels.
+    reasons = getattr(error, "response", {}).get("CancellationReasons", ())
+    codes = [code, *(reason.get("Code", "") for reason in reasons)]
+    return any(re.search(_THROTTLE_CODES, each) for each in codes)

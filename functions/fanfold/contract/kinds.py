@@ -1,0 +1,63 @@
+"""What a message can be about, apart from a task. A `value` is JSON, or `Stored`."""
+
+from typing import Any, NamedTuple
+
+from fanfold.contract.failure import Failure
+
+# The kinds of marker.
+DROPPED, FAILED, EMPTY = "dropped", "failed", "empty"
+
+
+class Stored(NamedTuple):
+    """Stands for a large value in the receiver's bucket, until it is fetched."""
+
+    name: str
+
+
+class Payload(NamedTuple):
+    """It has yet to be given to the handler."""
+
+    value: Any = None
+
+
+class Result(NamedTuple):
+    """The handler has run, and only handing on is left to do."""
+
+    value: Any = None
+
+
+class Recovery(NamedTuple):
+    """The handler has failed for good on `value`, and `on_error` has yet to say what follows."""
+
+    value: Any
+    failure: Failure
+    attempts: int
+
+
+class Marker(NamedTuple):
+    """Travels in place of a result, to the `All` that closes scope number `depth`.
+
+    At depth 0, it speaks of the whole run.
+    """
+
+    kind: str
+    depth: int
+    error: str = ""
+
+
+class Status(NamedTuple):
+    """Says that `source`, a message or a group, holds up its run, or no longer does.
+
+    It travels as a marker does, but ends no item. Statuses arrive in any order, and more than
+    once, so for each source the highest version counts.
+    """
+
+    source: str
+    version: int
+    error: str
+    depth: int = 0
+
+
+def is_stuck(version: int) -> bool:
+    """Whether a status of this version says that its source holds up the run."""
+    return version % 2 == 1

@@ -1,0 +1,97 @@
+"""A group's head row, which holds its state.
+
+A group goes from open to closing to emitted, and never back.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fanfold.aws.table import Key, Row, Table, key_of
+from fanfold.contract.codec import dumps, loads
+from fanfold.contract.configs import JoinConfig
+from fanfold.contract.errors import Refused
+from fanfold.contract.formats import read_scopes
+from fanfold.contract.kinds import Payload
+from fanfold.contract.message import Body, Message
+from fanfold.contract.storage import HEAD_ROWS, OPEN_INDEX, WAITING_ROWS
+from fanfold.contract.tasks import Task
+from fanfold.execution.runtime import Runtime
+
+OPEN, CLOSING, EMITTED = "open", "closing", "emitted"
+# The values of a head's "abandoned". Only an operator has a copy of the members.
+BY_ITSELF, BY_OPERATOR = 1, 2
+
+
+def head_key(group: str) -> Key:
+    return HEAD_ROWS + group, "head"
+
+
+def pointer_key(inbox: str) -> Key:
+    """The row that names a key's latest group."""
+    return f"key#{inbox.removeprefix(WAITING_ROWS)}", "current"
+
+
+def group_of(head: Row) -> str:
+    return str(head["pk"].removeprefix(HEAD_ROWS))
+
+
+def about_group(head: Row, body: Body | None = None) -> Message:
+    """A message that stands for the whole group, in the scopes around it."""
+    about = loads(head["about"])
+    return Message(
+        about["chain"],
+        group_of(head),
+        body or Payload(),
+        read_scopes(about.get("scopes", ())[:-1]),
+        hops=about["hops"],
+        generation=about.get("generation", 0),
+    )
+
+
+class Heads:
+    """The heads of one reducer, and what its parts all need to know of it."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.config: JoinConfig[str, Any] = runtime.config(JoinConfig)
+        self.queue = runtime.peers["queue"]
+        self.handler = runtime.peers["handler"]
+        self.table = Table(runtime.cloud, self.queue.table)
+
+    def read(self, group: str) -> Row:
+        head = self.table.get(head_key(group))
+        if head is None or (head["state"] != EMITTED and self.has_expired(head)):
+            raise Refused("the group has expired with its members, and can no longer be closed")
+        return head
+
+    def has_expired(self, head: Row) -> bool:
+        """Whether its members may be gone. DynamoDB may take days to delete the head itself."""
+        return bool(head["expires"] <= self.runtime.cloud.now())
+
+    def new_expiry(self) -> int:
+        return int(self.runtime.cloud.now()) + self.queue.keep
+
+    def new(self, group: str, about: Mapping[str, Any], due: float) -> Row:
+        now = int(self.runtime.cloud.now())
+        return {
+            "state": OPEN,
+            OPEN_INDEX: group,
+            "about": dumps(about),
+            "opened": now,
+            "due": int(due * 1000),
+            "expires": self.new_expiry(),
+        }
+
+    def update_if_open(self, head: Row, **values: str | int | None) -> Row:
+        return self.table.update(key_of(head), values=values, expect={"state": OPEN}) or head
+
+    def close(self, head: Row, **more: int) -> Row:
+        key = key_of(head)
+        closed = self.table.update(key, values={"state": CLOSING, **more}, expect={"state": OPEN})
+        return closed or self.table.get(key) or head
+
+    def is_cancelled(self, head: Row, *, afresh: bool = False) -> bool:
+        return self.runtime.runs.is_cancelled(about_group(head), afresh=afresh)
+
+    def later(self, head: Row, task: Task) -> None:
+        self.runtime.sender.post(self.queue, about_group(head, task))
