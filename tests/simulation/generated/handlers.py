@@ -5,7 +5,7 @@ from functools import partial
 import fanfold
 from fanfold_tools.memory.world import Kind
 from simulation.generated.record import Call, Group, Mishap, listed
-from simulation.script import FATES, playing
+from simulation.script import playing, require
 from simulation.story import handler
 
 TURNS = 2  # of a loop with `until`
@@ -40,12 +40,26 @@ def _call(payload, function=None):
     return call
 
 
-def _handle(call, fates=FATES):
+def _ask_to_wait(call):
+    """A few payloads need a second attempt, long after each first one."""
+    script = playing()
+    record, now = script.story.record, script.world.now
+    if seconds := record.waits[call]:
+        waited = now - record.first_called.setdefault(call, now)
+        if fanfold.current().attempt == 1:
+            raise fanfold.Retry(after=seconds)
+        is_due = waited >= seconds or script.aws.faults.harm.total()
+        require(is_due, f"{call} asked to wait {seconds} s, and was retried after {waited:.0f}")
+
+
+def _handle(call):
     """Meet the payload's fate in this function, and give the value if that is to succeed."""
     script = playing()
     outcomes = script.story.record.calls[call]
+    if script.sandbox.function.wiring.retries and not call.place.endswith(".start"):
+        _ask_to_wait(call)
     try:
-        script.meet(f"{call.given} of {call.chain}", fates)
+        script.meet(f"{call.given} of {call.chain}")
     except fanfold.Drop:
         outcomes.add(Mishap.DROPPED)
         raise

@@ -11,10 +11,10 @@ from simulation.generated.record import Mishap, Record
 from simulation.generated.shapes import DAY, HOUR, MINUTE, Keyed
 from simulation.script import require
 
-_ROUNDS = 14
-# The runtime does not yet bear longer waits, in which its rows expire, or these moves.
-_PAUSES = (1, 10, 10 * MINUTE, 4 * HOUR, DAY)
-_NOT_YET = ("reuse_id", "reuse_chain", "drop")
+_ROUNDS = 20
+_PAUSES = (1, 10, 10 * MINUTE, 4 * HOUR, DAY, 3 * DAY, 9 * DAY, 9 * DAY)
+# The runtime does not yet bear these moves.
+_NOT_YET = ("pause", "throttle")
 # Retries and visibility timeouts can put a wait off by this much, with no handler being called.
 _SLACK = 3 * HOUR
 _LONGEST_INVOCATION = 16 * MINUTE
@@ -33,7 +33,7 @@ class History:
         aws.keeps_dead_letters, aws.expiry_lag = False, self.random.choice((0, DAY))
         # The checks need every dead letter. The commands' own tests cover a queue that hides some.
         aws.faults.rates |= {"empty poll": 0, "stale count": 0}
-        aws.expected_errors |= {"CallbackFailed", "DeadlineExceeded", "ReusedId"}
+        aws.expected_errors |= {"CallbackFailed", "DeadlineExceeded", "Retry", "ReusedId"}
         story.append(str(program))
 
     def say(self, text):
@@ -97,7 +97,8 @@ class History:
         for each in filter(self._is_stuck, operator.letters):
             require(False, f"no redrive clears {each.error!r} in {each.where} ({each.chain})")
         for model in self._check():
-            if not (model.job.is_written_off or self.record.is_reused(model.job.chain)):
+            job = model.job
+            if not (job.is_written_off or model.has_rivals or self.record.is_reused(job.chain)):
                 lost = [(c, value) for c, value in model.unjoined if not model.mishaps(c)]
                 require(not lost, f"in no reduced event and no dead letter: {lost}")
         # The timers that are left, and the expiry of everything, must change nothing.
@@ -107,13 +108,12 @@ class History:
     def _is_stuck(self, letter):
         """Whether a redrive of the letter should clear it, now that its handler is mended."""
         jobs = [job for c in self.operator.chains_of(letter) for job in self.record.jobs_of(c)]
-        is_refused = letter.error.startswith("ReusedId") and self.record.is_reused(letter.chain)
-        return not (is_unmatched(letter) or is_refused or any(j.is_written_off for j in jobs))
+        return not (is_unmatched(letter) or any(j.is_written_off for j in jobs))
 
     def _check(self):
         record = self.record
         models = [Model(record, job) for job in record.jobs]
-        outcomes = {m.job: self.flow.outcomes(m.job.name, m) for m in models}
+        outcomes = {model.job: self.program.outcomes(model) for model in models}
         self._check_groups(set().union(*(model.explained for model in models)))
         if self.program.has_runs:
             for chain in dict.fromkeys(job.chain for job in record.jobs):
@@ -126,7 +126,8 @@ class History:
             unknown = self.results.difference(*outcomes.values())
             require(not unknown, f"nothing explains the results {sorted(unknown)}")
         for job, own in outcomes.items():
-            has_ended = own & self.results or Mishap.DROPPED in own or job.is_written_off
+            is_given_up = Mishap.DROPPED in own or job.is_written_off or job.is_refused
+            has_ended = own & self.results or is_given_up
             is_held = self._has_a_letter(job.chain) or self._may_be_waiting(job.chain)
             require(
                 has_ended or is_held, f"{job.name} has no result and no dead letter: it is lost"
@@ -150,7 +151,9 @@ class History:
         before = self.runs.get(chain)
         self.runs[chain] = run or before
         if run is None:
-            require(before and before.ended, f"the run {chain} is forgotten, and never ended")
+            has_begun = before or chain not in self.operator.refused_chains
+            has_ended = before and before.ended
+            require(has_ended or not has_begun, f"the run {chain} is forgotten, and never ended")
             return
         if not before or before.state != run.state:
             self.say(f"  the run {chain} is {run.state}")

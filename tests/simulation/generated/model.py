@@ -26,6 +26,7 @@ class Model:
         self.record, self.job = record, job
         self.explained = set()  # the calls and the groups that this job accounts for
         self.unjoined = set()  # the values that have reached a join, and that nothing accounts for
+        self.has_rivals = False  # a handler gave two values for a message, and only one need go on
 
     def mishaps(self, component):
         return self.job.mishaps[component] & _ENDS
@@ -33,7 +34,9 @@ class Model:
     def call(self, component, function, given):
         """The outcomes of giving a value to a handler."""
         self.explained.add(call := Call(self.job.chain, f"{component}.{function}", given))
-        return self.record.calls.get(call, set()) | self.mishaps(component)
+        outcomes = self.record.calls.get(call, set())
+        self.has_rivals |= len(values(outcomes)) > 1
+        return outcomes | self.mishaps(component)
 
     def items(self, loaded):
         return [f"{loaded}[{index}]" for index in range(self.record.lengths[loaded])]

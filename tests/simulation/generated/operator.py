@@ -1,9 +1,11 @@
 """Someone who sends work to a program, and looks after it with the `fanfold` command."""
 
+from functools import partial
+
 from fanfold_tools.operations.joins import open_joins
 from simulation.checks import is_unmatched
 from simulation.generated.commands import run_command
-from simulation.generated.handlers import payload_of
+from simulation.generated.handlers import payload_of, text_of
 from simulation.generated.programs import RUNS
 from simulation.generated.record import Job, Mishap
 from simulation.generated.shapes import DAY, Keyed
@@ -18,7 +20,7 @@ class Operator:
     MOVES = (
         *("send", "send_again", "reuse_id", "reuse_chain"),
         *("redrive", "drop", "abandon", "close", "cancel", "cancel_by_api"),
-        *("pause", "unpause", "mend", "unmend"),
+        *("pause", "throttle", "unpause", "mend", "unmend"),
     )
 
     def __init__(self, aws, program, record, say):
@@ -26,7 +28,8 @@ class Operator:
         self.program, self.record, self.say = program, record, say
         self.random = aws.world.random
         self.letters = []  # as of the last look
-        self.paused = set()
+        self.paused = None  # how to let the work go on, while it is held
+        self.refused_chains = set()
         self.cancelled = {}  # when, by chain, unless the chain has been sent to since
         self._seen = {}  # the letters that may still be there, by id
 
@@ -40,6 +43,8 @@ class Operator:
                 self.say(
                     f"  dead letter in {letter.where} ({letter.chain}{item}): {letter.error:.90}"
                 )
+                if letter.error.startswith("ReusedId") and self.program.has_runs:
+                    self._note_refusal(letter)
             mishap = Mishap.LATE if is_unmatched(letter) else Mishap.FAILED
             for chain in self.chains_of(letter):
                 self.record.befell(chain, letter.component, mishap)
@@ -49,6 +54,20 @@ class Operator:
                 for job in (j for c in self.chains_of(letter) for j in self.record.jobs_of(c)):
                     job.is_written_off |= self.holds_up(letter)
         self._seen = present
+
+    def _note_refusal(self, letter):
+        """A message that is refused for its id gets a run of its own, once it is redriven."""
+        text = text_of(letter.payload, letter.chain)
+        if not (refused := [job for job in self.record.jobs if job.name in text]):
+            return
+        refused[0].is_refused = True
+        if same := [job for job in refused if job.chain == letter.chain]:
+            same[0].sends += 1
+        else:
+            self.record.jobs.append(Job(refused[0].payload, None, letter.chain, letter.sent_at))
+        self.refused_chains.add(letter.chain)
+        self.cancelled.pop(letter.chain, None)
+        self._moved([letter.chain])
 
     def chains_of(self, letter):
         """A letter that stands for a reducer's stream, or for a keyed group, may be anyone's."""
@@ -62,7 +81,7 @@ class Operator:
         return not letter.component.startswith("side")
 
     def send(self, **identity):
-        if len(self.record.jobs) == _MOST_JOBS:
+        if len(self.record.jobs) >= _MOST_JOBS:
             return
         name, named = f"job{len(self.record.jobs)}", {"id": f"order-{len(self.record.jobs)}"}
         identity = identity or self.random.choice(({}, named, named))
@@ -122,12 +141,29 @@ class Operator:
 
     def pause(self):
         if not self.paused:
-            self.paused.add(component := self._pick(sorted(self.stack.manifests)))
+            component = self._pick(sorted(self.stack.manifests))
             self._command("pause", component)
+            self.paused = partial(self._command, "unpause", component)
+
+    def throttle(self):
+        """Use AWS's own emergency stop, which fanfold is not told of."""
+
+        def reserve(count):
+            self.say(f"the reserved concurrency of {function} is set to {count}")
+            self.stack.client("lambda").put_function_concurrency(
+                FunctionName=function.name, ReservedConcurrentExecutions=count
+            )
+
+        if not self.paused:
+            function = self._pick([each for each in self.script.aws.functions if each.source])
+            if function:
+                reserve(0)
+                self.paused = partial(reserve, function.reserved)
 
     def unpause(self):
-        while self.paused:
-            self._command("unpause", self.paused.pop())
+        if go_on := self.paused:
+            self.paused = None
+            go_on()
             self._moved(job.chain for job in self.record.jobs)
 
     def mend(self):

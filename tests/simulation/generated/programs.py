@@ -21,6 +21,9 @@ class Program:
     def declare(self):
         self.flow.declare(ff.Runs(RUNS, keep="15d") if self.has_runs else sink())
 
+    def outcomes(self, model):
+        return self.flow.outcomes(model.job.name, model) | model.mishaps(RUNS)
+
     def __str__(self):
         return "\n".join([*self.flow.describe(), f"Runs {RUNS}" if self.has_runs else "no Runs"])
 

@@ -47,6 +47,7 @@ class Job:
     mishaps: dict[str, set[Mishap]] = field(
         default_factory=lambda: defaultdict(set)
     )  # by component
+    is_refused: bool = False  # for its id. Its dead letter is a job too, in a chain of its own
     is_written_off: bool = False  # it was cancelled, or a dead letter of it was left to expire
 
     @property
@@ -59,7 +60,9 @@ class Record:
         self.jobs = []
         self.calls = defaultdict(set)  # for each Call, the values it gave and perhaps DROPPED
         self.groups = defaultdict(dict)  # by place, then by chain and Group: when it was first seen
+        self.waits = defaultdict(lambda: random.choice((0,) * 40 + (1200, 7200, 86_400)))  # by Call
         self.lengths = defaultdict(lambda: random.choice((0, 1, 2, 2, 3, 3)))  # by list
+        self.first_called = {}  # when, by Call
         self.last_moved = {}  # when, by chain
 
     def jobs_of(self, chain):
