@@ -70,6 +70,13 @@ class Program:
             # A plugin has declared its components when its constructor has returned.
             pulumi.Output.from_input(None).apply(lambda _: action())
 
+    def gather(self, key: str, item: _T, action: Callable[[list[_T]], object]) -> None:
+        """Call the action once at the end, with every item that was given under this key."""
+        items: list[_T] = self.shared(("gathered", key), list)
+        items.append(item)
+        if len(items) == 1:
+            self.at_end(lambda: action([*items]))
+
     def _check_overrides(self) -> None:
         known = [*self.functions]
         known += [f"{name}.{key}" for name, keys in self.functions.items() for key in keys]

@@ -5,6 +5,7 @@ import pulumi_aws as aws
 import pytest
 
 import pulumi_fanfold as ff
+from fanfold_tools.operations.pause import _queue_mappings
 from support import sink, work
 from tools.hostile import HOSTILE
 
@@ -145,3 +146,48 @@ def test_status_counts_the_messages_in_a_short_delay(operate):
     stack.wait()
     [held] = fanfold.json("status")["waiting"]
     assert (held["component"], held["messages"]) == ("delay", 1)
+
+
+def deploy_again(stack, name, *, queues=True, reserved=None):
+    """What `pulumi up --refresh` does to a paused component."""
+    functions, manifest = stack.client("lambda"), stack.manifest(name)
+    for function in manifest.functions.values():
+        functions.delete_function_concurrency(FunctionName=function.name)
+    if reserved:
+        last = manifest.functions[manifest.steps[-1]].name
+        functions.put_function_concurrency(FunctionName=last, ReservedConcurrentExecutions=reserved)
+    for mapping in _queue_mappings(stack, manifest) if queues else ():
+        functions.update_event_source_mapping(UUID=mapping["UUID"], Enabled=True)
+    stack.advance("5m")
+
+
+@pytest.mark.parametrize("name", ["queue", "steps"])
+def test_status_does_not_say_paused_once_a_deployment_has_ended_the_pause(operate, name):
+    fanfold, stack = operate(program)
+    fanfold("pause", name)
+    deploy_again(stack, name)
+
+    assert "aused" not in fanfold("status").stdout
+    assert "was not paused" in fanfold("unpause", name).stdout
+
+
+def test_status_says_when_a_deployment_has_ended_a_part_of_a_pause(operate):
+    fanfold, stack = operate(program)
+    fanfold("pause", "steps")
+    deploy_again(stack, "steps", queues=False)
+
+    status = fanfold.json("status")
+    assert (status["paused"], status["partly_paused"]) == ([], ["steps"])
+    assert "Partly paused: steps" in fanfold("status").stdout
+
+
+def test_a_second_pause_goes_back_to_the_concurrency_that_was_deployed_in_between(operate):
+    fanfold, stack = operate(program)
+    fanfold("pause", "steps")
+    deploy_again(stack, "steps", reserved=7)
+    deployed = concurrency(stack)
+
+    fanfold("pause", "steps")
+    assert fanfold.json("status")["paused"] == ["steps"]
+    fanfold("unpause", "steps")
+    assert concurrency(stack) == deployed

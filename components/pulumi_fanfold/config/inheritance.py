@@ -31,7 +31,7 @@ class ComponentSettings:
             return cast(Settings, {k: v for k, v in layer.items() if k not in not_inherited})
 
         overrides = self._config.overrides
-        return _merged(
+        return merged(
             BUILT_IN,
             built_in,
             inherited(self._config.defaults),
@@ -54,9 +54,9 @@ class ComponentSettings:
         return self.for_plumbing(key, timeout=300, retries=self.own["retries"])
 
 
-def _merged(*weakest_first: Settings) -> Settings:
+def merged(*weakest_first: Settings) -> Settings:
     """Tags add up. For every other setting, the strongest layer that gives it wins."""
-    merged: dict[str, Any] = {"tags": {}}
+    whole: dict[str, Any] = {"tags": {}}
     for layer in weakest_first:
-        merged |= {**layer, "tags": {**merged["tags"], **layer.get("tags", {})}}
-    return cast(Settings, merged)
+        whole |= {**layer, "tags": {**whole["tags"], **layer.get("tags", {})}}
+    return cast(Settings, whole)

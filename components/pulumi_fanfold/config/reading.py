@@ -4,17 +4,19 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pulumi
 import yaml
 
 from pulumi_fanfold import pulumi_internals
+from pulumi_fanfold.config.inheritance import merged
 from pulumi_fanfold.config.settings import as_secrets
-from pulumi_fanfold.config.stack import StackConfig, by_dotted_names
-from pulumi_fanfold.config.validation import validated
+from pulumi_fanfold.config.stack import StackConfig
+from pulumi_fanfold.config.validation import Model, validated
 
 _PREFIX = "fanfold:"
+_M = TypeVar("_M", bound=Model)
 
 
 class _Loader(yaml.SafeLoader):
@@ -30,19 +32,21 @@ for _tag, _pattern in {"null": "null|~|", "bool": "true|false", "merge": "<<"}.i
 
 
 def read_config() -> StackConfig:
-    known = StackConfig.model_fields
-    # An unknown key is passed along unread, for the model to name.
+    known, config = StackConfig.model_fields, pulumi.Config("fanfold")
     keys = (key for key in pulumi_internals.config_keys() if key.startswith(_PREFIX))
-    unknown = {key.removeprefix(_PREFIX) for key in keys} - known.keys()
-    values: dict[str, Any] = dict.fromkeys(unknown, "")
-    project = _project_config()
-    for key in known:
-        shared = project.get(f"{_PREFIX}{key}")
-        shared = shared.get("value") if isinstance(shared, Mapping) else shared
-        own = pulumi.Config("fanfold").get(key)
-        if (value := _laid_over(key, _decoded(key, shared), _decoded(key, own))) is not None:
-            values[key] = value
-    return _keeping_secrets(validated(StackConfig, values, _PREFIX))
+    # An unknown key is passed along unread, for the model to name.
+    unknown = dict.fromkeys({key.removeprefix(_PREFIX) for key in keys} - known.keys(), "")
+    stack = _validated({key: config.get(key) for key in known}, unknown)
+    shared = _project_config()
+    entries = {key: shared.get(f"{_PREFIX}{key}") for key in known}
+    values = {key: v.get("value") if isinstance(v, Mapping) else v for key, v in entries.items()}
+    return _laid_over(_validated(values, {}), _keeping_secrets(stack))
+
+
+def _validated(values: Mapping[str, Any], unread: Mapping[str, str]) -> StackConfig:
+    decoded = {key: _decoded(key, value) for key, value in values.items()}
+    present = {key: value for key, value in decoded.items() if value is not None}
+    return validated(StackConfig, {**present, **unread}, _PREFIX)
 
 
 def _decoded(key: str, value: Any) -> Any:
@@ -68,23 +72,27 @@ def _project_config() -> Mapping[str, Any]:
     return {}
 
 
-def _laid_over(key: str, project: Any, stack: Any) -> Any:
-    if not (isinstance(project, Mapping) and isinstance(stack, Mapping)):
-        return stack
-    if key == "overrides":
-        project, stack = by_dotted_names(project), by_dotted_names(stack)
+def _laid_over(project: StackConfig, stack: StackConfig) -> StackConfig:
+    alarms = _updated(project.alarms, stack.alarms)
     # A topic of one's own and subscribers to fanfold's are two answers to one question.
-    if key == "alarms" and stack.get("topic") not in (None, "null"):
-        project = {}
-    elif key == "alarms" and stack.keys() & {"emails", "subscriptions"}:
-        project = {**project, "topic": None}
-    return _merged(project, stack)
+    if alarms.topic and (alarms.emails or alarms.subscriptions):
+        alarms = stack.alarms
+    overrides = {
+        name: merged(project.overrides.get(name, {}), stack.overrides.get(name, {}))
+        for name in project.overrides | stack.overrides
+    }
+    whole = {
+        "defaults": merged(project.defaults, stack.defaults),
+        "overrides": overrides,
+        "alarms": alarms,
+        "advanced": _updated(project.advanced, stack.advanced),
+    }
+    return stack.model_copy(update=whole)
 
 
-def _merged(weaker: Any, stronger: Any) -> Any:
-    if not (isinstance(weaker, Mapping) and isinstance(stronger, Mapping)):
-        return stronger
-    return {**weaker, **{key: _merged(weaker.get(key), value) for key, value in stronger.items()}}
+def _updated(weaker: _M, stronger: _M) -> _M:
+    given = {name: getattr(stronger, name) for name in stronger.model_fields_set}
+    return weaker.model_copy(update=given)
 
 
 def _keeping_secrets(config: StackConfig) -> StackConfig:

@@ -22,11 +22,8 @@ def add_to_dashboard(context: Context) -> None:
         name = child_name(context.name, "dashboard")
         # A component that replaces one of the same name exists beside it for a while.
         _create([context], name, context.bucket.bucket, context.children.options())
-        return
-    components: list[Context] = context.program.shared("on the dashboard", list)
-    components.append(context)
-    if len(components) == 1:
-        context.program.at_end(lambda: _create_all([*components]))
+    else:
+        context.program.gather("dashboard", context, _create_all)
 
 
 def _create_all(components: Sequence[Context]) -> None:

@@ -1,11 +1,12 @@
 """Chooses the stack that a command acts on, and says which it is."""
 
+import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import boto3
 from botocore.config import Config
@@ -14,11 +15,16 @@ from typer import Option
 from fanfold_tools.cli.terminal import note
 from fanfold_tools.local import registry
 from fanfold_tools.local.connection import Connection
-from fanfold_tools.mock_engine.project import project_name
+from fanfold_tools.mock_engine.project import project_name, stack_configs
 from fanfold_tools.operations import Clients, Lag, OperationError, Operations
 from fanfold_tools.operations.live_stack import deployed_stacks
 
 _option = partial(Option, rich_help_panel="Which stack", show_default=False)
+
+
+class _Where(NamedTuple):
+    region: str | None
+    profile: str | None
 
 
 class ChosenStack(Operations):
@@ -41,7 +47,7 @@ class StackChoice:
         _option("--aws/--local", help="By default a running `fanfold local`, or else AWS."),
     ] = None
     region: Annotated[
-        str | None, _option(envvar="AWS_REGION", help="By default, your AWS profile's.")
+        str | None, _option(help="By default the stack's aws:region, or else your shell's.")
     ] = None
 
     def local_stacks(self) -> list[registry.Running]:
@@ -87,30 +93,72 @@ class StackChoice:
         return chosen
 
     def _deployed(self) -> ChosenStack:
-        client = _aws_clients(self.region)
         project = self.project or project_name(Path.cwd())
-        every = deployed_stacks(client)
-        region = client("ssm").meta.region_name
+        seen: dict[tuple[str, str], Clients] = {}
+        regions = []
+        for where, only in self._where_to_look(project):
+            client = _aws_clients(where)
+            regions.append(client("ssm").meta.region_name)
+            for each in deployed_stacks(client):
+                if only is None or each == (project, only):
+                    seen.setdefault(each, client)
+            if (project, self.stack) in seen:
+                break
+        every, there = sorted(seen), " or ".join(dict.fromkeys(regions))
         found = [each for each in every if self._fits(*each) and project in (None, each[0])]
         if len(found) > 1:
             raise OperationError(
-                f"{region} has several stacks: {_listed(found)}. "
+                f"{there} has several stacks: {_listed(found)}. "
                 "Pick one with --project and --stack."
             )
         if not found:
             wanted = f" {project or '*'}/{self.stack or '*'}" if project or self.stack else ""
             raise OperationError(
-                f"{region} has no fanfold stack{wanted}. "
+                f"{there} has no fanfold stack{wanted}. "
                 + (f"It has {_listed(every)}: pick one with --project and --stack. " * bool(every))
                 + "Try another --region, deploy with `pulumi up`, or start `fanfold local`."
             )
-        chosen = ChosenStack(client, *found[0])
-        note(f"{chosen.project}/{chosen.stack}, on AWS in {region}", "bold")
+        chosen = ChosenStack(seen[found[0]], *found[0])
+        in_regions = " and ".join([chosen.client("ssm").meta.region_name, *chosen.other_regions])
+        note(f"{chosen.project}/{chosen.stack}, on AWS in {in_regions}", "bold")
+        if chosen.other_accounts:
+            note(
+                f"This leaves out its components in account {', '.join(chosen.other_accounts)}. "
+                "For those, run the command with that account's credentials.",
+                "yellow",
+            )
         return chosen
 
+    def _where_to_look(self, project: str | None) -> list[tuple[_Where, str | None]]:
+        """Each stack's own place, with that stack's name, and then the shell's place, for any."""
+        shells = _Where(self.region or os.environ.get("AWS_REGION"), None)
+        is_here = project is not None and project == project_name(Path.cwd())
+        own: list[tuple[_Where, str | None]] = []
+        for stack, config in stack_configs(Path.cwd()).items() if is_here else ():
+            region, profile = (_plain(config.get(f"aws:{key}")) for key in ("region", "profile"))
+            where = _Where(self.region or region or shells.region, _usable(profile))
+            if self.stack in (None, stack) and where != shells:
+                own.append((where, stack))
+        session = boto3.Session(region_name=shells.region)
+        if own and not (session.region_name and session.get_credentials()):
+            return own
+        return [*own, (shells, None)]
 
-def _aws_clients(region: str | None) -> Clients:
-    session = boto3.Session(region_name=region)
+
+def _plain(value: object) -> str | None:
+    """None for a value that is encrypted."""
+    return value if isinstance(value, str) else None
+
+
+def _usable(profile: str | None) -> str | None:
+    """A stack's profile, unless the shell has chosen credentials or this machine lacks it."""
+    if not profile or os.environ.keys() & {"AWS_PROFILE", "AWS_ACCESS_KEY_ID"}:
+        return None
+    return profile if profile in boto3.Session().available_profiles else None
+
+
+def _aws_clients(where: _Where) -> Clients:
+    session = boto3.Session(region_name=where.region, profile_name=where.profile)
     config = Config(retries={"mode": "standard"}, connect_timeout=10, max_pool_connections=32)
 
     @cache

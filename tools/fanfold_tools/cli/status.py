@@ -16,7 +16,7 @@ from fanfold_tools.operations.chains import find_chain
 from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection
 from fanfold_tools.operations.joins import open_joins
 from fanfold_tools.operations.loops import RunningLoop, running_loops
-from fanfold_tools.operations.pause import is_paused
+from fanfold_tools.operations.pause import pause_state
 from fanfold_tools.operations.queue_reading import depth
 from fanfold_tools.operations.runs import Unfinished, runs_of_chain, unfinished_runs
 from fanfold_tools.operations.waiting import held_messages
@@ -40,7 +40,9 @@ def status(
     chain = chain and find_chain(stack, chain, start)
     queues = _queues(stack) if chain is None else []
     letters, unread = DeadLetterQueues(stack, Selection(chain=chain)).read(MOST_LETTERS)
-    paused = [name for name, each in stack.manifests.items() if is_paused(stack, each)]
+    pauses = {name: pause_state(stack, each) for name, each in stack.manifests.items()}
+    paused = [name for name, state in pauses.items() if state == "paused"]
+    partly_paused = [name for name, state in pauses.items() if state == "partly paused"]
     held = list(held_messages(stack, chain))
     loops = list(islice(running_loops(stack, chain), MOST_LISTED))
     joins = list(islice(open_joins(stack, letters, chain), MOST_LISTED))
@@ -64,6 +66,7 @@ def status(
                 "stack": stack.stack,
                 "local": stack.is_local,
                 "paused": paused,
+                "partly_paused": partly_paused,
                 **(of_stack if chain is None else of_chain),
                 "dead_letters": reports.failures_json(letters),
                 "unread_dead_letters": unread,
@@ -76,6 +79,9 @@ def status(
         busy = [each for each in queues if each["waiting"] or each["in_flight"] or each["delayed"]]
         if paused:
             say(f"Paused: {', '.join(paused)}", "bold yellow")
+        if partly_paused:
+            names = ", ".join(partly_paused)
+            say(f"Partly paused: {names}. Run `pause` or `unpause` again.", "bold yellow")
         for _, run in runs:
             reports.show_run_state(run)
         reports.show_activities("Path", path)

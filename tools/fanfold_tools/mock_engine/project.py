@@ -90,6 +90,14 @@ def project_name(folder: Path) -> str | None:
     return None if name is None else str(name)
 
 
+def stack_configs(root: Path) -> dict[str, dict[str, Any]]:
+    """The config of each stack that has a file in this project."""
+    project = _read_yaml(root, "Pulumi")
+    paths = (root / project.get("stackConfigDir", ".")).glob("Pulumi.*.y*ml")
+    stacks = sorted(path.stem.removeprefix("Pulumi.") for path in paths)
+    return {stack: _config(root, project, stack) for stack in stacks}
+
+
 def _read_folder(root: Path, stack: str) -> tuple[str, Path, dict[str, Any]]:
     project = _read_yaml(root, "Pulumi")
     if "name" not in project:
@@ -100,12 +108,16 @@ def _read_folder(root: Path, stack: str) -> tuple[str, Path, dict[str, Any]]:
         main /= "__main__.py"
     if not main.is_file():
         raise DeployError(f"{root}: the project's program, {main}, does not exist.")
+    return name, main, _config(root, project, stack)
+
+
+def _config(root: Path, project: Mapping[str, Any], stack: str) -> dict[str, Any]:
     shared = {
         key: value.get("value", value.get("default")) if isinstance(value, dict) else value
         for key, value in (project.get("config") or {}).items()
     }
     own = _read_yaml(root / project.get("stackConfigDir", "."), f"Pulumi.{stack}").get("config")
-    return name, main, _qualified(shared, name) | _qualified(own or {}, name)
+    return _qualified(shared, project["name"]) | _qualified(own or {}, project["name"])
 
 
 def _read_yaml(folder: Path, stem: str) -> dict[str, Any]:

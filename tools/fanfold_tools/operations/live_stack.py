@@ -1,9 +1,9 @@
 """Finds a stack's components, through the SSM parameter that each one writes."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 from fanfold.aws.bucket import Bucket
@@ -14,9 +14,8 @@ from fanfold.contract.storage import MANIFEST_KEY
 from fanfold.contract.suggest import suggest
 from fanfold_tools.operations.errors import OperationError
 from fanfold_tools.operations.manifests import by_name, read_manifest
-
-Clients = Callable[..., Any]
-"""Gives a boto3 client for a service, in the stack's region or in `region=`."""
+from fanfold_tools.operations.regions import Clients as Clients
+from fanfold_tools.operations.regions import Regions
 
 
 @dataclass(frozen=True)
@@ -57,16 +56,47 @@ class LiveStack:
     def __init__(
         self, client: Clients, project: str, stack: str, cloud: Cloud | None = None
     ) -> None:
-        self.client = client
+        self._regions = Regions(client)
+        self.client: Clients = self._regions.client
         self.project = project
         self.stack = stack
-        self.cloud = cloud or OperatorCloud(client)
+        self.cloud = cloud or OperatorCloud(self.client)
+
+    @cached_property
+    def _own_pointers(self) -> list[dict[str, Any]]:
+        return list(_pointers(self.client, parameter_path(self.project, self.stack) + "/"))
+
+    def _others(self, key: str) -> list[str]:
+        return sorted({other for each in self._own_pointers for other in each.get(key, ())})
+
+    @property
+    def other_regions(self) -> list[str]:
+        """Those in which the stack has components too. Every operation covers them."""
+        return self._others("other_regions")
+
+    @property
+    def other_accounts(self) -> list[str]:
+        """Those in which the stack has components too, which these clients cannot reach."""
+        return self._others("other_accounts")
 
     @cached_property
     def manifests(self) -> dict[str, Manifest]:
-        pointers = _pointers(self.client, parameter_path(self.project, self.stack) + "/")
-        buckets = [Bucket(self.cloud, each["bucket"]) for each in pointers]
-        return by_name(read_manifest(bucket.read(MANIFEST_KEY)) for bucket in buckets)
+        found = self._read_manifests(self._own_pointers)
+        for region in self.other_regions:
+            path = parameter_path(self.project, self.stack) + "/"
+            pointers = _pointers(partial(self.client, region=region), path)
+            for manifest in self._read_manifests(pointers, region):
+                self._regions.add(manifest, region)
+                found.append(manifest)
+        return by_name(found)
+
+    def _read_manifests(
+        self, pointers: Iterable[dict[str, Any]], region: str = ""
+    ) -> list[Manifest]:
+        names = dict.fromkeys(each["bucket"] for each in pointers)
+        return [
+            read_manifest(Bucket(self.cloud, name, region).read(MANIFEST_KEY)) for name in names
+        ]
 
     def manifest(self, name: str) -> Manifest:
         if name not in self.manifests:
@@ -86,7 +116,7 @@ def deployed_stacks(client: Clients) -> list[tuple[str, str]]:
     return sorted({(each["project"], each["stack"]) for each in _pointers(client, "/fanfold")})
 
 
-def _pointers(client: Clients, path: str) -> Iterator[dict[str, str]]:
+def _pointers(client: Clients, path: str) -> Iterator[dict[str, Any]]:
     listing = client("ssm").get_paginator("get_parameters_by_path")
     for page in listing.paginate(Path=path, Recursive=True):
         yield from (json.loads(parameter["Value"]) for parameter in page["Parameters"])

@@ -8,10 +8,10 @@ A table's stream and a queue of the user's own are read all along, because they 
 for less time than fanfold's queues do.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 from fanfold.aws.bucket import Bucket
-from fanfold.contract.codec import dumps
+from fanfold.contract.codec import dumps, loads
 from fanfold.contract.manifest import Manifest
 from fanfold_tools.operations.errors import OperationError
 from fanfold_tools.operations.live_stack import LiveStack
@@ -21,9 +21,23 @@ from fanfold_tools.operations.live_stack import LiveStack
 _RECORD_KEY = "paused.json"
 _SWITCHING_SECONDS = 300
 
+State = Literal["working", "partly paused", "paused"]
 
-def is_paused(stack: LiveStack, manifest: Manifest) -> bool:
-    return Bucket(stack.cloud, manifest.bucket).get(_RECORD_KEY) is not None
+
+def pause_state(stack: LiveStack, manifest: Manifest) -> State:
+    """As Lambda has it. A deployment can end a pause, or a part of one, and leave its record."""
+    if _record(stack, manifest) is None:
+        return "working"
+    held = [
+        *(_concurrency(stack, each) == 0 for each in _invoked_directly(manifest)),
+        *(each["State"].startswith("Disabl") for each in _queue_mappings(stack, manifest)),
+    ]
+    return "working" if not any(held) else "paused" if all(held) else "partly paused"
+
+
+def _record(stack: LiveStack, manifest: Manifest) -> dict[str, int | None] | None:
+    text = Bucket(stack.cloud, manifest.bucket).get(_RECORD_KEY)
+    return None if text is None else dict(loads(text))
 
 
 def pause(stack: LiveStack, name: str) -> None:
@@ -31,9 +45,11 @@ def pause(stack: LiveStack, name: str) -> None:
     held = _invoked_directly(manifest)
     if not (held or _queue_mappings(stack, manifest)):
         raise OperationError(f"{name} has no function or queue, so it has no work to hold.")
-    Bucket(stack.cloud, manifest.bucket).once(
-        _RECORD_KEY, lambda: dumps({each: _concurrency(stack, each) for each in held})
-    )
+    # The record is read last, since another pause writes it before it takes any concurrency.
+    now = {each: _concurrency(stack, each) for each in held}
+    earlier = _record(stack, manifest) or {}
+    before = {each: earlier.get(each) if now[each] == 0 else now[each] for each in held}
+    Bucket(stack.cloud, manifest.bucket).put(_RECORD_KEY, dumps(before))
     _switch_queues(stack, manifest, "Disabled")
     for each in held:
         functions.put_function_concurrency(FunctionName=each, ReservedConcurrentExecutions=0)
@@ -42,9 +58,9 @@ def pause(stack: LiveStack, name: str) -> None:
 def unpause(stack: LiveStack, name: str) -> bool:
     """False if it was not paused."""
     manifest, functions = stack.manifest(name), stack.client("lambda")
-    if not is_paused(stack, manifest):
+    if (before := _record(stack, manifest)) is None:
         return False
-    before = Bucket(stack.cloud, manifest.bucket).read(_RECORD_KEY)
+    was_held = pause_state(stack, manifest) != "working"
     # A deployment during the pause may have set another concurrency, which then stays.
     for each in [each for each in _invoked_directly(manifest) if _concurrency(stack, each) == 0]:
         if reserved := before.get(each):
@@ -55,7 +71,7 @@ def unpause(stack: LiveStack, name: str) -> bool:
             functions.delete_function_concurrency(FunctionName=each)
     _switch_queues(stack, manifest, "Enabled")
     stack.client("s3").delete_object(Bucket=manifest.bucket, Key=_RECORD_KEY)
-    return True
+    return was_held
 
 
 def _invoked_directly(manifest: Manifest) -> list[str]:
@@ -94,7 +110,7 @@ def _switch_queues(stack: LiveStack, manifest: Manifest, state: str) -> None:
             )
         for each in others:
             if each["State"] in ("Enabled", "Disabled"):
-                stack.client("lambda").update_event_source_mapping(
+                stack.client("lambda", region=manifest.entry.region).update_event_source_mapping(
                     UUID=each["UUID"], Enabled=state == "Enabled"
                 )
         stack.cloud.sleep(1)
