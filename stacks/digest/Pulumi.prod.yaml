@@ -9,4 +9,4 @@ config:
   fanfold:defaults: {retries: 2, log_retention: 30d}
   fanfold:overrides:
     articles: {concurrency: 20, retries: 4}
-    enrich.nlp-analyzer: {concurrency: 5}
+    enrich.nlp-analyzer: {memory: 512MB}

@@ -73,6 +73,9 @@ feeds = ff.LoopingStateMachine(
     triggers=[ff.Schedule("rate(1 day)")],
 )
 
+if config.get_bool("smoke"):
+    ff.BufferedWorker("slow", "smoke_app/slow.sleep", timeout=2, retries=0, batch_size=1)
+
 pulumi.export("site", site.bucket)
 pulumi.export("archive", archive.name)
 pulumi.export("enrich", enrich.ref)

@@ -21,6 +21,9 @@ HERE = Path(__file__).resolve().parent
 STACK = "smoke"
 RUN_SECONDS = 600
 POLL_SECONDS = 10.0
+MOST_PER_FEED = 20
+# An article is in one step at a time. These invocations load the list, hand on and join.
+BESIDE_ARTICLES = 6
 
 
 def pulumi(*words: str, capture: bool = False) -> str:
@@ -46,14 +49,32 @@ def connect() -> Clients:
     return clients
 
 
-def configure(region: str) -> None:
-    dev = yaml.safe_load((HERE / "Pulumi.dev.yaml").read_bytes())["config"]
-    config = {
+def free_concurrency(client: Clients) -> int:
+    """How many invocations the account can run at once. A new account may have only 10."""
+    limits = client("lambda").get_account_settings()["AccountLimit"]
+    return int(limits["UnreservedConcurrentExecutions"])
+
+
+def config_within(concurrency: int, region: str) -> dict[str, str]:
+    """It reserves none, and has so few articles that Lambda need not throttle any of them."""
+    feeds = yaml.safe_load((HERE / "Pulumi.dev.yaml").read_bytes())["config"]["digest:feeds"]
+    per_feed = min(MOST_PER_FEED, (concurrency - BESIDE_ARTICLES) // len(feeds))
+    if per_feed < 1:
+        raise OperationError(
+            f"Lambda has an unreserved concurrency of {concurrency} in {region}, and this needs "
+            f"{BESIDE_ARTICLES + len(feeds)}. Ask for more in Service Quotas."
+        )
+    return {
         "aws:region": region,
-        "digest:feeds": json.dumps(dev["digest:feeds"]),
+        "digest:feeds": json.dumps(feeds),
+        "digest:articlesPerFeed": str(per_feed),
+        "digest:smoke": "true",
         # The daily schedule would start a second run as soon as it exists.
         "fanfold:defaults": json.dumps({"triggers_enabled": False}),
     }
+
+
+def configure(config: dict[str, str]) -> None:
     pulumi("config", "set-all", *(f"--plaintext={key}={value}" for key, value in config.items()))
 
 
@@ -97,9 +118,12 @@ def main() -> int:
         if not shutil.which("pulumi"):
             raise OperationError("The Pulumi CLI is not on PATH. `make demo` runs without it.")
         client = connect()
+        region, concurrency = client("s3").meta.region_name, free_concurrency(client)
+        findings.append(Finding("Lambda's unreserved concurrency", str(concurrency)))
+        config = config_within(concurrency, region)
         pulumi("stack", "init", "--no-select")
         try:
-            configure(region := client("s3").meta.region_name)
+            configure(config)
             pulumi("up", "--yes")
             checks = run_once(client)
             findings.append(Finding("The digest deploys and runs", "yes", "yes"))

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 from botocore.exceptions import BotoCoreError, ClientError
 
 from fanfold_tools.operations import OperationError, Operations
-from fanfold_tools.operations.activity import search_lines
+from fanfold_tools.operations.activity import read_lines, search_lines
 from fanfold_tools.operations.pause import pause, unpause
 from fanfold_tools.operations.queue_reading import depth
 
@@ -46,7 +46,8 @@ class Checks:
         self.undo = ExitStack()
 
     def run(self) -> Iterator[Finding]:
-        for check in self.logs, self.keys, self.buses, self.attributes, self.counts, self.pausing:
+        of_services = self.logs, self.keys, self.buses, self.attributes, self.counts
+        for check in *of_services, self.timeouts, self.pausing:
             try:
                 with self.undo:
                     yield from check()
@@ -143,6 +144,20 @@ class Checks:
         peek = {"QueueUrl": url, "WaitTimeSeconds": 1, "VisibilityTimeout": 0}
         empty = sum(not sqs.receive_message(**peek).get("Messages") for _ in range(30))
         yield Finding("Polls of 1 second that find none of them, of 30", str(empty))
+
+    def timeouts(self) -> Iterator[Finding]:
+        """The handler runs in a process of its own, which the runtime must be allowed to stop."""
+        dlq = self.stack.manifest("slow").dead_letter_queues["worker"]
+        self.undo.callback(self.client("sqs").purge_queue, QueueUrl=dlq.url)
+        stuck = self.stack.send("slow", 600)
+        [letter] = _eventually(
+            lambda: self.stack.dead_letters("slow", chain=stuck), "A dead letter"
+        )
+        cause = letter.error.partition(":")[0]
+        yield Finding("A handler that overruns is dead-lettered with", cause, "TimeoutError")
+        since, following = time.time() - 300, self.stack.send("slow", 0)
+        line, *_ = _eventually(lambda: [*read_lines(self.stack, since, following)], "A log line")
+        yield Finding("The message after it ends as", line.outcome, "ok")
 
     def pausing(self) -> Iterator[Finding]:
         self.undo.callback(unpause, self.stack, "feeds")

@@ -5,9 +5,12 @@ import json
 import sys
 from pathlib import Path
 
+import boto3
 import pytest
+from botocore.stub import Stubber
 
 from fanfold_tools import local_stack
+from fanfold_tools.mock_engine.mocks import mock_program
 
 ROOT = Path(__file__).parents[2]
 CLI = """#!{python}
@@ -33,7 +36,11 @@ def load(name):
 def stack():
     demo = load("demo")
     with demo.feed_urls(demo.HERE / "samples") as urls:
-        config = {"digest:feeds": urls[-1:], "fanfold:defaults": {"retries": 0}}
+        config = {
+            "digest:feeds": urls[-1:],
+            "digest:smoke": True,
+            "fanfold:defaults": {"retries": 0},
+        }
         with local_stack(ROOT, stack="smoke", config=config) as stack:
             yield stack
 
@@ -49,6 +56,7 @@ def smoke(tmp_path, monkeypatch):
     checks.POLL_SECONDS, checks.PATIENCE_SECONDS = 0.02, 30
     smoke = load("smoke")
     smoke.POLL_SECONDS = 0.2
+    smoke.free_concurrency = lambda client: 10
     return smoke
 
 
@@ -69,7 +77,8 @@ def test_it_deploys_runs_once_and_destroys(smoke, deployed, stack, tmp_path, cap
 
     report = capsys.readouterr().out
     assert "ok      EventBridge gives the key 'a b+c.txt' as: a b+c.txt" in report
-    assert report.count("\nok ") == 11 and report.count("\nfigure ") == 2
+    assert "ok      A handler that overruns is dead-lettered with" in report
+    assert report.count("\nok ") == 13 and report.count("\nfigure ") == 3
     client = stack.client
     left = [
         client("s3").list_buckets(),
@@ -91,7 +100,7 @@ def test_a_service_that_differs_fails_it_and_the_report_names_no_account(
         yield smoke.Finding("The key is", "a+b", "a b")
         raise smoke.OperationError("arn:aws:iam::123456789012:user/ann of 123456789012 may not")
 
-    for name in "logs", "buses", "attributes", "counts", "pausing":
+    for name in "logs", "buses", "attributes", "counts", "timeouts", "pausing":
         setattr(smoke.Checks, name, lambda self: iter(()))
     smoke.Checks.keys = keys
 
@@ -142,6 +151,40 @@ def test_it_destroys_after_ctrl_c(smoke, tmp_path):
     smoke.run_once = interrupt
     assert smoke.main() == 1
     assert commands(tmp_path)[-2:] == WHOLE[-2:]
+
+
+def reserved(run):
+    return [f.name for f in run.of_type("Function") if "reservedConcurrentExecutions" in f.inputs]
+
+
+@pytest.mark.parametrize("name", ["dev", "prod"])
+def test_the_manuals_first_deploy_reserves_no_concurrency(name):
+    assert reserved(mock_program(ROOT, stack=name)) == []
+
+
+@pytest.mark.parametrize(("free", "per_feed"), [(10, "2"), (1000, "20")])
+def test_it_reads_the_accounts_quota_and_stays_within_it(smoke, free, per_feed):
+    functions = boto3.client("lambda", endpoint_url="http://127.0.0.1:1")
+    limits = {"ConcurrentExecutions": 1000, "UnreservedConcurrentExecutions": free}
+    with Stubber(functions) as stubbed:
+        stubbed.add_response("get_account_settings", {"AccountLimit": limits})
+        found = load("smoke").free_concurrency(lambda _: functions)
+    config = smoke.config_within(found, "eu-west-1")
+    run = mock_program(ROOT, config, stack="smoke")
+
+    [fetch] = [each for each in run.of_type("Function") if each.name == "feeds--worker"]
+    assert fetch.inputs["environment"]["variables"]["PER_FEED"] == per_feed
+    assert reserved(run) == []
+
+
+def test_with_too_little_concurrency_it_says_so_and_makes_nothing(smoke, tmp_path, capsys):
+    smoke.free_concurrency = lambda client: 5
+
+    assert smoke.main() == 1
+    assert (
+        "an unreserved concurrency of 5 in us-east-1, and this needs 8" in capsys.readouterr().err
+    )
+    assert commands(tmp_path) == []
 
 
 def test_without_the_cli_it_says_so(smoke, tmp_path, capsys):
