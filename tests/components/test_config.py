@@ -159,3 +159,37 @@ def test_values_are_read_as_pulumi_config_set_stores_them(up):
     assert not [each for each in run.of_type("Role") if "permissionsBoundary" in each.inputs]
     expected = {"public": "false", "owned": "true", "number": "7", "word": "null"}
     assert expected.items() <= run.function["tags"].items()
+
+
+WAITS = ["5s", "5m", "7d"]
+
+
+@pytest.mark.parametrize(
+    ("project", "stack", "retries", "backoff"),
+    [
+        ({}, {"defaults": {"backoff": "7d"}}, 2, 604_800),
+        ({}, {"defaults": {"backoff": WAITS, "retries": 3}}, 3, [5, 300, 604_800]),
+        ({"defaults": {"retries": 9}}, {"defaults": {"backoff": WAITS}}, 3, [5, 300, 604_800]),
+        ({"defaults": {"backoff": [5, 60]}}, {"defaults": {"retries": 9}}, 9, [5, 60]),
+        ({}, {"defaults": {"retries": 9}, "overrides": {"p": {"backoff": [5]}}}, 1, [5]),
+    ],
+)
+def test_a_list_of_waits_sets_the_retries_unless_a_stronger_place_does(
+    up, project, stack, retries, backoff
+):
+    wired = wiring(one(up(project, **stack), "lambda:Function", "p--only"))
+    assert (wired["retries"], wired["backoff"]) == (retries, backoff)
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"backoff": WAITS, "retries": 2}, "^w: retries is 2, but backoff lists 3 waits"),
+        ({"backoff": ("5s", "8d")}, r"^w: backoff\.1 is .* 604800$"),
+        ({"backoff": "8d"}, "^w: backoff is .* 604800$"),
+        ({"backoff": []}, "^w: backoff is .* at least 1 item"),
+    ],
+)
+def test_a_wrong_backoff_is_refused_by_name(settings, said):
+    with pytest.raises(ValueError, match=said):
+        mock_program(lambda: ff.BufferedWorker("w", SAME, **settings))

@@ -109,3 +109,10 @@ def test_a_mistake_is_reported_with_no_long_traceback(engine):
         engine.construct("BufferedWorker", "w", worker=AUDIT, retries=-1)
     assert "w: retries is -1: it should be greater than or equal to 0" in caught.value.details()
     assert caught.value.details().count('File "') == 1, "Pulumi always shows the last frame"
+
+
+@pytest.mark.parametrize(("given", "wired"), [("1m", 60), (["5s", 90, "2h"], [5, 90, 7200])])
+def test_backoff_is_a_duration_or_a_list_of_them(engine, given, wired):
+    deployment = engine.start("orders", CONFIG, preview=False)
+    engine.construct("BufferedWorker", "w", worker=AUDIT, backoff=given)
+    assert wiring(one(deployment, "lambda:Function", "w--worker"))["backoff"] == wired

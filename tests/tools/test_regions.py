@@ -73,7 +73,7 @@ def test_the_commands_see_and_mend_a_component_in_another_region(fanfold, accoun
     assert [each["count"] for each in status["dead_letters"]] == [1]
     assert [each["component"] for each in status["open_joins"]] == ["total"]
     assert [each["component"] for each in status["waiting"]] == ["ask"]
-    assert "unlucky" in fanfold("logs", "--component", "far").stdout
+    assert "in double_but_137" in fanfold("logs", "--component", "far").stdout
 
     fanfold("pause", "far")
     assert fanfold.json("status")["paused"] == ["far"]

@@ -8,19 +8,30 @@ docs/settings.md.
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypedDict, TypeVar, cast
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypedDict, TypeVar, cast
 
 from pulumi import Input, Output
-from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, create_model
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    InstanceOf,
+    Tag,
+    create_model,
+    model_validator,
+)
 
 from fanfold.contract.durations import UNITS, Duration, to_seconds
-from fanfold.contract.limits import DAY, LAMBDA_MAX_TIMEOUT, SQS_MAX_DELAY, SQS_RETENTION
+from fanfold.contract.limits import DAY, LAMBDA_MAX_TIMEOUT, SQS_RETENTION
 from pulumi_fanfold.config.validation import Model, Whole, validated
 
 _RETENTION_DAYS = (1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192,
                    2557, 2922, 3288, 3653)  # fmt: skip
 # One row counts the turns, and a row takes 1,000 writes a second.
 _MOST_CALLS_PER_SECOND = 1000
+_MOST_RETRIES = 990
+_LONGEST_BACKOFF = 7 * DAY
 _TAG = r"[\w .:/=+@-]"
 
 
@@ -144,6 +155,13 @@ class Rule:
 
 _Concurrency = Annotated[Whole, AfterValidator(_not_zero)]
 _Rate = Annotated[str, AfterValidator(_valid_rate)]
+_Wait: Any = _seconds(0, _LONGEST_BACKOFF)
+_Waits: Any = Annotated[list[_Wait], Field(min_length=1, max_length=_MOST_RETRIES)]
+# With the tags, an error speaks only of the form that was given.
+_Backoff = Annotated[
+    Annotated[_Wait, Tag("[one]")] | Annotated[_Waits, Tag("[list]")],
+    Discriminator(lambda given: "[list]" if isinstance(given, list | tuple) else "[one]"),
+]
 _ClassNames = list[Annotated[str, AfterValidator(_class_name)]]
 _Retention = Annotated[int, BeforeValidator(to_seconds), AfterValidator(_offered_retention)]
 _Runtime = Annotated[str, Field(pattern=r"^python3\.(1[1-9]|[2-9]\d)$")]
@@ -162,8 +180,8 @@ Size = TypeVar("Size")
 class SettingsOf(TypedDict, Generic[Time, Size], total=False):
     concurrency: Annotated[int | None, Rule(_Concurrency | None, about_work=True)]
     rate: Annotated[str | None, Rule(_Rate | None, about_work=True)]
-    retries: Annotated[int, Rule(_whole(0, 990), 2, about_work=True)]
-    backoff: Annotated[Time | None, Rule(_seconds(0, SQS_MAX_DELAY) | None, about_work=True)]
+    retries: Annotated[int, Rule(_whole(0, _MOST_RETRIES), 2, about_work=True)]
+    backoff: Annotated[Time | Sequence[Time] | None, Rule(_Backoff | None, about_work=True)]
     never_retry: Annotated[Sequence[str], Rule(_ClassNames, [], about_work=True, is_free_text=True)]
     timeout: Annotated[Time, Rule(_seconds(1, LAMBDA_MAX_TIMEOUT), 30, about_work=True)]
     max_age: Annotated[Time | None, Rule(_seconds(1, SQS_RETENTION) | None, about_work=True)]
@@ -194,11 +212,28 @@ RULES: dict[str, Rule] = {
 BUILT_IN = cast(Settings, {name: rule.default for name, rule in RULES.items()})
 
 _fields: dict[str, Any] = {name: (rule.accepts, rule.default) for name, rule in RULES.items()}
-_Validator = create_model("Settings", __base__=Model, **_fields)
+
+
+class _Checked(Model):
+    @model_validator(mode="after")
+    def _as_many_retries_as_waits(self) -> Self:
+        waits, retries = vars(self)["backoff"], vars(self)["retries"]
+        if isinstance(waits, list) and "retries" in self.model_fields_set and retries != len(waits):
+            raise ValueError(
+                f"retries is {retries}, but backoff lists {len(waits)} waits, which is one for "
+                "each retry. Leave retries out"
+            )
+        return self
+
+
+_Validator = create_model("Settings", __base__=_Checked, **_fields)
 
 
 def _only_given(model: Model) -> Settings:
-    return cast(Settings, {name: getattr(model, name) for name in model.model_fields_set})
+    given = {name: getattr(model, name) for name in model.model_fields_set}
+    if isinstance(given.get("backoff"), list):
+        given["retries"] = len(given["backoff"])
+    return cast(Settings, given)
 
 
 def read_settings(given: Mapping[str, Any], where: str) -> Settings:

@@ -24,7 +24,7 @@ def _setting_types() -> dict[str, Any]:
     time: Any = Time
     plain = {time: str, time | None: str, Size: int}
     declared = {name: get_args(hint)[0] for name, hint in SettingsOf.__annotations__.items()}
-    special = {"layers": list[_Text], "vpc": Vpc, "permissions_boundary": _Text}
+    special = {"backoff": Any, "layers": list[_Text], "vpc": Vpc, "permissions_boundary": _Text}
     return {name: plain.get(hint, hint) for name, hint in declared.items()} | special
 
 
