@@ -67,6 +67,7 @@ def test_a_programs_own_exception_is_reported_and_not_the_override_that_it_never
     assert not [each for each in mocks.types if each.endswith("Dashboard")]
 
 
+@pytest.mark.skipif(not hasattr(pulumi, "run"), reason="An older SDK stops at once on sys.exit.")
 def test_a_program_that_exits_with_success_has_its_overrides_checked():
     def program():
         ff.BufferedWorker("early", SAME)

@@ -82,7 +82,7 @@ def test_a_loop_that_is_under_way_stops_and_goes_on(operate):
     assert stack.handled("loop.worker") == ITEMS and stack.received("out") == [ITEMS]
 
 
-def test_a_loop_that_is_paused_for_days_is_dead_lettered_and_a_redrive_resumes_it(operate):
+def test_a_loop_that_is_paused_for_days_goes_on_by_itself(operate):
     fanfold, stack = operate(program)
     stack.send("loop", ITEMS)
     stack.advance("10s", wait=False)
@@ -90,9 +90,9 @@ def test_a_loop_that_is_paused_for_days_is_dead_lettered_and_a_redrive_resumes_i
     stack.advance("3d")
 
     fanfold("unpause", "loop")
-    assert stack.redrive("loop") == 1
-    stack.wait()
+    stack.advance("1h")
 
+    assert stack.dead_letters() == []
     assert stack.handled("loop.worker") == ITEMS and stack.received("out") == [ITEMS]
 
 

@@ -23,10 +23,6 @@ def pause(name: Name, choice: StackChoice, as_json: AsJson = False) -> None:
     else:
         say(f"Paused {name}. Handlers that are running will finish.")
     manifest = stack.manifest(name)
-    if manifest.loop:
-        note(
-            "A loop that is under way waits for about 8 hours, and then needs a redrive.", "yellow"
-        )
     if direct := [key for key in routes(manifest) if key not in manifest.functions]:
         note(f"EventBridge delivers {', '.join(direct)} by itself, and goes on doing so.", "yellow")
     note(f"SQS keeps its messages for 14 days. To go on: {stack.command('unpause', name)}")
