@@ -16,6 +16,7 @@ from fanfold_tools.local.gateway.functions import urls
 from fanfold_tools.local.gateway.listening import headers_of, listen
 from fanfold_tools.local.gateway.mappings import polling
 from fanfold_tools.local.gateway.ministack_internals import app
+from fanfold_tools.local.gateway.replays import replaying
 from fanfold_tools.local.gateway.services import (
     events,
     logs,
@@ -102,5 +103,5 @@ async def serve(listener: int) -> None:
     await asyncio.gather(
         every(POLL_SECONDS, polling.poll),
         every(SCHEDULE_SECONDS, events.tick),
-        listen(application, listener),
+        listen(replaying(application), listener),
     )
