@@ -82,7 +82,7 @@ def everything(*, region="us-east-1", opts=None, named=str, private=str):
     pulumi.export("pipeline", pipeline.ref)
 
 
-def _elsewhere():
+def elsewhere_program():
     """Another provider and partition, secrets, and the names that are hardest to make legal."""
     company = {"tags": {f"company-{n}": "x" for n in range(12)}}
     provider = aws.Provider("china", region=ELSEWHERE, default_tags=company)
@@ -113,4 +113,4 @@ def plain(stack="dev"):
 
 @functools.cache
 def elsewhere(preview=False):
-    return mock_program(_elsewhere, COMPANY, preview)
+    return mock_program(elsewhere_program, COMPANY, preview)

@@ -1,14 +1,16 @@
 """Drives the Pulumi CLI against a local stack's emulator, with each program run inline."""
 
+import json
 import runpy
 import sys
-from contextlib import chdir
+from contextlib import chdir, contextmanager
 from functools import partial
 from pathlib import Path
 
 import yaml
 from pulumi import automation
 
+from fanfold_tools import local_stack
 from fanfold_tools.local.connection import Connection
 from fanfold_tools.local.stack import LOCAL_CONFIG
 from fanfold_tools.operations import Lag, Operations
@@ -18,6 +20,16 @@ TOOLS = ROOT / ".engine"
 REGION = "us-east-1"
 # The provider waits 25 seconds for each new queue, so all of them should wait at once.
 PARALLEL = 200
+
+
+@contextmanager
+def engine_in(folder):
+    def empty():
+        pass
+
+    assert (TOOLS / "bin" / "pulumi").exists(), "Run `make engine` first."
+    with local_stack(empty) as local:
+        yield Engine(local, folder)
 
 
 class Engine:
@@ -41,6 +53,15 @@ class Engine:
 
     def client(self, service, region=REGION):
         return self.emulator.client(service, region)
+
+    def take(self, url):
+        """Empty a queue, and return the bodies."""
+        sqs, bodies = self.client("sqs"), []
+        while batch := sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10).get("Messages"):
+            for message in batch:
+                bodies.append(json.loads(message["Body"]))
+                sqs.delete_message(QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
+        return bodies
 
     def stack(self, program, config=None, *, project="test", name="dev", project_config=None):
         """`program` is a function, or a folder with a __main__.py. Nothing is deployed yet."""
@@ -106,12 +127,18 @@ class Stack:
         arns = [each["outputs"]["arn"] for each in self.resources(":Schedule")]
         self.engine.emulator.ask("fire", arns)
 
+    def warnings(self):
+        """Those of the last `up` or `preview`, without the one about where a plugin was found."""
+        told = [each.diagnostic_event for each in self._events if each.diagnostic_event]
+        texts = [each.message for each in told if each.severity == "warning"]
+        return sorted({text for text in texts if "from $PATH" not in text})
+
     def _inline(self):
         return self.program if callable(self.program) else partial(run_folder, self.program)
 
     def _changes(self, command, **options):
         """Each step but `same` and `read`, as (operation, type, name, the keys that differ)."""
-        events = []
+        self._events = events = []
         self.result = command(parallel=PARALLEL, on_event=events.append, color="never", **options)
         steps = [each.resource_pre_event.metadata for each in events if each.resource_pre_event]
         assert steps, "the engine reported no step"
@@ -120,6 +147,11 @@ class Stack:
             for step in steps
             if step.op.value not in ("same", "read", "refresh")
         )
+
+
+def config_of(folder, stack):
+    file = folder / f"Pulumi.{stack}.yaml"
+    return yaml.safe_load(file.read_text())["config"] if file.exists() else {}
 
 
 def run_folder(folder):
