@@ -1,12 +1,13 @@
 """Finds, in a mocked run, what a real `pulumi up` or `pulumi destroy` would trip over.
 
+What the provider itself refuses is left to tests/engine.
+
 Each check takes a run and yields a line for each fault.
 """
 
-from deploy_check import api, graph, linter, provider, rules
+from deploy_check import api, graph, linter, rules
 
 CHECKS = {
-    "provider types": provider.faults,
     "API models": api.faults,
     "service rules": rules.faults,
     "linter": linter.faults,

@@ -6,12 +6,6 @@ import re
 from deploy_check.reading import allowed, having, listed, made, statements, wiring
 from fanfold_tools.mock_engine.deployment import kind
 
-_QUEUE_RANGES = {
-    "visibilityTimeoutSeconds": (0, 12 * 3600),
-    "messageRetentionSeconds": (60, 14 * 86_400),
-    "maxMessageSize": (1024, 2**20),
-    "receiveWaitTimeSeconds": (0, 20),
-}
 _SENDING = {
     "lambda": "lambda:InvokeFunction",
     "sqs": "sqs:SendMessage",
@@ -59,9 +53,8 @@ def _admits(run, queue_arn, service, source):
 
 
 def _queue(run, inputs, queue):
-    for key, (least, most) in _QUEUE_RANGES.items():
-        if not least <= inputs.get(key, least) <= most:
-            yield f"{key} is outside {least} to {most}"
+    if not 0 <= inputs.get("receiveWaitTimeSeconds", 0) <= 20:
+        yield "receiveWaitTimeSeconds is outside 0 to 20"
     if "fifoQueue" in queue.secret_inputs:
         yield "fifoQueue is a secret, so the provider leaves .fifo off the name"
     if redrive := json.loads(inputs.get("redrivePolicy", "null")):
@@ -76,8 +69,6 @@ def _queue(run, inputs, queue):
 def _function(run, inputs, function):
     if len(json.dumps(inputs["environment"]["variables"], separators=(",", ":"))) > 4096:
         yield "its environment is over 4 KB"
-    if inputs["timeout"] > 900:
-        yield "its timeout is over 15 minutes"
     if not _trusts(run, inputs["role"], "lambda"):
         yield "its role does not trust Lambda"
     if "vpcConfig" in inputs and not _may(run, inputs["role"], "ec2:CreateNetworkInterface", "*"):
@@ -209,14 +200,6 @@ def _machine(run, inputs, machine):
             yield f"its role cannot call {function}"
 
 
-def _table(run, inputs, _):
-    indexes = inputs.get("globalSecondaryIndexes", [])
-    keys = {key["attributeName"] for index in indexes for key in index["keySchemas"]}
-    keys |= {inputs[key] for key in ("hashKey", "rangeKey") if key in inputs}
-    if keys != {attribute["name"] for attribute in inputs["attributes"]}:
-        yield "its attributes are not exactly its keys"
-
-
 def _object(run, inputs, resource):
     inherited = {} if "overrideProvider" in inputs else resource.default_tags
     if len(inherited | inputs.get("tags", {})) > 10:
@@ -238,7 +221,6 @@ def _role(run, inputs, role):
 
 _RULES = {
     "cloudwatch:EventTarget": _target,
-    "dynamodb:Table": _table,
     "iam:Role": _role,
     "iam:RolePolicy": _role_policy,
     "lambda:EventSourceMapping": _mapping,

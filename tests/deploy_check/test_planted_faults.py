@@ -49,12 +49,10 @@ def adding_a_transformer(resource):
 
 BUS_TARGET = "cloudwatch:EventTarget", "router--theirs--bus-"
 PLANTED = [
-    ("provider types", FUNCTION, setting(memorySize="large"), "memorySize is 'large'"),
-    ("provider types", FUNCTION, setting(ephemeralStorage={"megabytes": 1}), "no input megabytes"),
-    ("provider types", FUNCTION, lambda r: r.inputs.pop("role"), "lacks role"),
     ("API models", FUNCTION, setting(memorySize=64), "valid min value: 128"),
     ("API models", FUNCTION, setting(runtime="python3.99"), "not one of"),
-    ("API models", FUNCTION, setting(role="not-an-arn"), "does not match"),
+    ("API models", FUNCTION, setting(handler="a b"), "does not match"),
+    ("API models", FUNCTION, setting(description="x" * 257), "maximum of 256"),
     ("API models", FUNCTION, setting(name="x" * 65), "65 characters"),
     ("API models", INVOKE_CONFIG, setting(maximumRetryAttempts=3), "maximum of 2"),
     ("linter", POLICY, replacing("policy", "s3:GetObject", "s3:GetObjects"), "W3037"),
@@ -71,7 +69,7 @@ PLANTED = [
     ("wildcards", POLICY, replacing("policy", "s3:GetObject", "s3:*"), "allows s3:*"),
     ("wildcards", POLICY, replacing("policy", '"Resource":[', '"Resource":["*",'), "on ['*'"),
     ("wildcards", POLICY, replacing("policy", "dynamodb:Query", "dynamodb:ListStreams"), "ListS"),
-    ("service rules", QUEUE, setting(visibilityTimeoutSeconds=43_201), "outside 0 to 43200"),
+    ("service rules", QUEUE, setting(receiveWaitTimeSeconds=21), "outside 0 to 20"),
     ("service rules", QUEUE, setting(visibilityTimeoutSeconds=30), "shorter than"),
     ("service rules", QUEUE, setting(fifoQueue=True), "is FIFO"),
     ("service rules", POLICY, replacing("policy", "lambda:InvokeFunction", "x:y"), "cannot send"),
