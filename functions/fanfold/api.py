@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fanfold.aws.cloud import Cloud
 from fanfold.contract import ids
 from fanfold.contract.codec import as_payload, digest
+from fanfold.contract.errors import Refused
 from fanfold.contract.kinds import Payload
 from fanfold.contract.message import GivenId, Message, check_id
 from fanfold.contract.wiring import Target, read_ref
@@ -84,6 +85,11 @@ def _sender() -> Sender:
 def _from_handler(
     handling: current.Handling, target: Target, payload: Any, chosen: str | None
 ) -> Message:
+    if handling.is_batch and chosen is None:
+        raise Refused(
+            "in an ff.Batch, fanfold.send needs id=. A retry may come with other payloads, so "
+            "nothing else could tell that it sends the same message."
+        )
     content = digest(target.arn, payload) if chosen is None else digest(target.arn, "id", chosen)
     own_id = ids.sent(handling.id, content, handling.sent[content])
     handling.sent[content] += 1

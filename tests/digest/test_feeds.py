@@ -1,14 +1,16 @@
 import gzip
+import io
 import itertools
 import json
 import socket
 import time
+import urllib.request
 
 import boto3
 import pytest
 from moto import mock_aws
 from stacks.digest import demo
-from stacks.digest.app import feeds, text
+from stacks.digest.app import download, feeds, text
 from stacks.digest.app.feeds import fetch
 
 ITEM = "<item><title>Café</title><link>https://example.com/a</link></item>"
@@ -187,3 +189,13 @@ def test_a_folder_is_served_whatever_its_feeds_are_called(tmp_path, monkeypatch)
         (tmp_path / name).write_text(FEED, encoding="utf-8")
     with demo.feed_urls(tmp_path) as urls:
         assert [titles(fetch(url)) for url in urls] == [["Café"]] * len(odd)
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "[::1]", "10.0.0.1"])
+def test_a_public_feed_may_not_redirect_to_a_private_address(host):
+    # Only the decision is called, so nothing connects to either address.
+    request = urllib.request.Request("http://93.184.216.34/feed")
+    with pytest.raises(download.UnreadableError, match="private address"):
+        download._Redirects().redirect_request(
+            request, io.BytesIO(), 302, "", {}, f"http://{host}/"
+        )

@@ -173,3 +173,22 @@ def test_rows_and_pages_of_format_1_open_whole(cloud):
 
     assert pages.read_frozen(objects, "group", 0) == pages.merge([{"entries": entries}]) == expected
     assert lists.read(objects, "group").item(0) == "a"
+
+
+@pytest.mark.parametrize(
+    ("value", "kind", "text"),
+    [
+        (10**9, "Number", "1000000000"),
+        (-0.00001, "Number", "-0.00001"),
+        (0, "Number", "0"),
+        (1_893_456_000_000, "String", "1893456000000"),
+        (0.123456, "String", "0.123456"),
+        ([1, "a", None], "String.Array", '[1,"a",null]'),
+        ([10**9 + 1], "String", "[1000000001]"),
+    ],
+)
+def test_sns_is_given_as_numbers_only_those_that_it_documents(cloud, value, kind, text):
+    topic = Target("topic", "arn:aws:sns:us-east-1:123456789012:t", bucket="ours")
+    message = Message("chain", "id", attributes={"a": value})
+    fields, _ = Sender(cloud, "test").transport(topic).fields(message)
+    assert fields["MessageAttributes"] == {"a": {"DataType": kind, "StringValue": text}}

@@ -24,6 +24,7 @@ class ManifestBuilder:
         self.alarms = 0
         self.steps: Sequence[str] = ()
         self.join: Input[manifest.Join] | None = None
+        self.takes_late_messages = False
         self.loop: Input[manifest.Loop] | None = None
 
     def link(self, source: str, to: str | Target, count: manifest.Count = "one") -> None:
@@ -57,6 +58,7 @@ class ManifestBuilder:
             "alarms": self.alarms,
             "steps": self.steps,
             "join": self.join,
+            "takes_late_messages": self.takes_late_messages,
             "loop": self.loop,
         }
         homes = {key: home.wired for key, home in self.homes.items()}

@@ -95,7 +95,6 @@ class Join:
     tolerate: int | str = 0
     closes_when_due: bool = False
     """True for a window, and with `on_deadline="partial"`."""
-    late: str = "keep"
 
 
 @dataclass(frozen=True)
@@ -129,6 +128,8 @@ class Manifest:
     steps: Sequence[str] = ()
     """The functions from which a caller may pick a route, in the order of the full route."""
     join: Join | None = None
+    takes_late_messages: bool = False
+    """Whether its join starts a new group with one that comes late, or dismisses it."""
     loop: Loop | None = None
     v: int = MANIFEST_FORMAT
     """The format in which it was stored, which tells how old the component's functions are."""

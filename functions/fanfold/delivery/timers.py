@@ -65,7 +65,7 @@ class Timers:
         try:
             self._runtime.cloud.client("scheduler").create_schedule(
                 # Setting the same timer again finds its name taken, and does nothing.
-                Name=digest(*identity(message)[:2], due),
+                Name=digest(*identity(message)[:2], due, *(message.given_id or ())),
                 GroupName=self._group,
                 ScheduleExpression=f"at({datetime.fromtimestamp(math.ceil(due), UTC):%FT%T})",
                 FlexibleTimeWindow={"Mode": "OFF"},

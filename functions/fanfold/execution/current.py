@@ -23,6 +23,7 @@ class Current:
         scope = message.scopes[-1] if message.scopes else None
         self.chain: str = message.chain
         self.id: str = message.id
+        self.key: str = message.id
         self.index: int | None = scope.position if scope else None
         self.total: int | None = scope.total if scope else None
         self.attributes: dict[str, Any] = dict(message.attributes)
@@ -49,12 +50,11 @@ class Handling:
         self.runtime = runtime
         self.message = message
         self.current = Current(message, batch)
+        wiring = runtime.wiring
+        self.id = ids.handling(message.id, wiring.bucket, wiring.function, message.visit)
+        self.current.key = self.id
+        self.is_batch = bool(batch)
         self.sent: Counter[str] = Counter()
-
-    @property
-    def id(self) -> str:
-        wiring = self.runtime.wiring
-        return ids.handling(self.message.id, wiring.bucket, wiring.function, self.message.visit)
 
     def __enter__(self) -> Current:
         global handling

@@ -22,7 +22,7 @@ class SavedList:
         self.starts: list[int] = index.get("starts", [])
         self.sender: str = index.get("sender", "")
         self.content: str = index.get("content", "")
-        self.made: int = index.get("made", 0)
+        self.made: int = index.get("made", 0)  # a list of format 2 has no date
         self.index = index
         self._folder = index.get("folder")
         # A short list lives in its index.

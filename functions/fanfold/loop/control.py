@@ -7,8 +7,10 @@ from fanfold.contract.codec import as_payload, dumps, json_or_text
 from fanfold.contract.errors import Refused, error_code
 from fanfold.contract.failure import Failure
 from fanfold.contract.kinds import DROPPED, Result
+from fanfold.contract.limits import DAY
 from fanfold.contract.message import Message
 from fanfold.contract.steering import Drop
+from fanfold.contract.storage import DATA
 from fanfold.contract.tasks import FAILING, MORE, RESUME, Cursor
 from fanfold.delivery.invocation import Invocations
 from fanfold.execution.failure_path import FailurePath
@@ -17,11 +19,15 @@ from fanfold.execution.runner import Runner
 from fanfold.execution.runtime import Runtime
 from fanfold.execution.work import each_alone
 from fanfold.gathered import pages
+from fanfold.gathered.references import Reference
+from fanfold.gathered.renewing import renew_rows, renew_value
 from fanfold.lists import saved as lists
 from fanfold.lists.loading import Loading
 from fanfold.loop.progress import Progress, waiting
 from fanfold.transport.services import Failures
 
+# A loop's data is kept for 400 days, and one execution lasts 300 at most.
+_RENEWAL_SECONDS = 50 * DAY
 _THROTTLED = "Lambda.TooManyRequestsException"
 
 
@@ -80,6 +86,7 @@ class LoopLoading(Loading):
             case Cursor() as cursor:
                 if cursor.status == RESUME:
                     self._worker.report_redrive(_whole_loop(progress, cursor))
+                _renew(progress, cursor)
                 _execute(progress, cursor._replace(leg=cursor.leg + 1))
             case signal:
                 progress.finish(signal)
@@ -124,6 +131,21 @@ def _item_under_way(progress: Progress, cursor: Cursor) -> int | None:
     offset = 0 if config.until is None else 1  # with `until`, entry 0 is the first state
     step = range(cursor.position, stop)
     return next((each for each in step if not progress.entries(each + offset, 1)), None)
+
+
+def _renew(progress: Progress, cursor: Cursor) -> None:
+    """A slow loop may outlast its list and its first results. Each execution comes past here."""
+    objects, group, now = progress.runtime.objects, progress.group, progress.runtime.cloud.now()
+    saved = lists.find(objects, group)
+    period = saved and int((now - saved.made) // _RENEWAL_SECONDS)
+    note = f"{DATA}renewed/{group}/{period}"
+    if period and objects.get(note) is None:
+        lists.renew(objects, group)
+        frozen = pages.Tally(*cursor.tally).pages
+        renew_value(objects, str(Reference(objects.bucket, group, frozen)))
+        rows = progress.table.query(pages.partition(group, frozen))
+        renew_rows(progress.table, objects, rows, int(now) + progress.config.keep)
+        objects.put(note, "")
 
 
 def _execute(progress: Progress, cursor: Cursor) -> None:

@@ -2,6 +2,8 @@
 
 import gzip
 import http.client
+import ipaddress
+import socket
 import time
 import urllib.request
 from io import BytesIO
@@ -20,6 +22,11 @@ def is_web(url: str) -> bool:
     return url.lower().startswith(("http://", "https://"))
 
 
+def is_public(url: str) -> bool:
+    found = socket.getaddrinfo(urlsplit(url).hostname, None)
+    return all(ipaddress.ip_address(address[0]).is_global for *_, address in found)
+
+
 class _Redirects(urllib.request.HTTPRedirectHandler):
     def redirect_request(
         self, req: Any, fp: IO[bytes], code: int, msg: str, headers: Any, newurl: str
@@ -27,6 +34,9 @@ class _Redirects(urllib.request.HTTPRedirectHandler):
         fp.close()  # Or urllib reads the redirect's body, however long.
         if not is_web(newurl):
             raise UnreadableError(f"redirects to {newurl}, which is not http(s)")
+        # Someone else's server must not steer the fetch to the function's own network.
+        if not is_public(newurl) and is_public(req.full_url):
+            raise UnreadableError(f"redirects to {newurl}, which is a private address")
         return super().redirect_request(req, fp, code, msg, headers, newurl)
 
 

@@ -13,6 +13,7 @@ from fanfold.contract.manifest import Manifest
 from fanfold.contract.message import Message
 from fanfold.contract.tasks import Cursor, GroupAction, ReducerTask, Resend
 from fanfold.contract.wiring import Target
+from fanfold.execution.run_watch import RunWatch
 from fanfold.lists import saved as lists
 from fanfold.renewal import renew
 from fanfold.transport.sender import Sender
@@ -77,9 +78,8 @@ class DeadLetter:
     @property
     def would_come_back(self) -> bool:
         """Whether it came too late for a group or a run, which a redrive cannot change."""
-        cause, join = self.messages[0].cause, self.manifest.join
-        is_late = cause and (cause.function, cause.failure.kind) == ("unmatched", "Late")
-        return bool(is_late) and (join is None or join.late == "keep")
+        is_late = (self.function, self._kind) == ("unmatched", "Late")
+        return is_late and not self.manifest.takes_late_messages
 
     @cached_property
     def payload(self) -> Any:
@@ -128,14 +128,24 @@ class DeadLetter:
 
     def report_dropped(self, sender: Sender) -> None:
         """Tell the `All` or the run that waits for this message that it was dropped."""
-        is_in_a_run = bool(self.manifest.entry.runs)
-        for message in self.messages if self.home else ():
-            assert self.home
-            if isinstance(message.body, GroupAction) and is_in_a_run:
-                # Its group is still there, and its run must hear if that stays open.
-                sender.post(self.home, message.redriven())
-            elif (message.scopes or is_in_a_run) and not isinstance(message.body, ReducerTask):
-                sender.post(self.home, _as_dropped(message.redriven()))
+        if self.home is None:
+            return
+        runs = RunWatch(sender.cloud, [self.manifest.entry])
+        for message in (letter.redriven() for letter in self.messages):
+            match message.body:
+                case GroupAction() if runs.is_on and self._kind == "DeadlineExceeded":
+                    # Its group is still open, and its run must fail again if it stays so.
+                    sender.post(self.home, message)
+                case body if (message.scopes or runs.is_on) and not isinstance(body, ReducerTask):
+                    sender.post(self.home, _as_dropped(message))
+            if isinstance(message.body, Resend | ReducerTask):
+                # Such a letter tells its run directly, so no `All` can say that it is gone.
+                runs.report(message, self.where, "", None)
+
+    @property
+    def _kind(self) -> str:
+        cause = self.messages[0].cause
+        return cause.failure.kind if cause else ""
 
     @property
     def _saves_lists(self) -> bool:

@@ -166,17 +166,10 @@ class Reducer(Component):
 
     def _describe(self, context: Context, table: "aws.dynamodb.Table") -> None:
         strategy = self._strategy
-        context.manifest.join = table.name.apply(
-            lambda name: manifest.Join(
-                "join",
-                name,
-                strategy.kind,
-                strategy.count,
-                strategy.tolerate or 0,
-                closes_when_due=bool(strategy.window) or self._on_deadline == "partial",
-                late=self._late,
-            )
-        )
+        closes_when_due = bool(strategy.window) or self._on_deadline == "partial"
+        rule = strategy.kind, strategy.count, strategy.tolerate or 0, closes_when_due
+        context.manifest.join = when_known(manifest.Join, "join", table.name, *rule)
+        context.manifest.takes_late_messages = self._late != "keep"
         context.manifest.link("join", "handler", "group")
         if "condition" in context.functions:
             context.manifest.link("join", "condition", "question")
