@@ -52,9 +52,9 @@ def test_a_count_of_3_needs_3_distinct_messages_and_keeps_the_late_one(stack):
     [letter] = stack.dead_letters("three")
     assert (letter.function, letter.payload) == ("unmatched", "d")
 
-    # Still late, so it comes back, and does not vanish as a duplicate.
-    assert stack.redrive("three") == 1
-    assert [letter.payload for letter in letters(stack, "three")] == ["d"]
+    # It is still late, so it comes back, and does not vanish as a duplicate.
+    letter.send_again(stack.sender)
+    assert [letter.payload for letter in letters(stack, "three")] == ["d", "d"]
 
 
 def test_several_sources_feed_one_group(stack):

@@ -129,7 +129,10 @@ def test_on_error_gets_the_report_and_the_failed_messages_current(place):
         assert run.send(order()).errors == ["KeyError: 'a: b'"]
     report = {"error": "KeyError", "cause": "'a: b'", "input": handler.events[-1]}
     assert on_error.events == [{**report, "step": run.function}]
-    assert vars(on_error.currents[0]) == vars(handler.currents[-1])
+    failed, reporting = vars(handler.currents[-1]), vars(on_error.currents[0])
+    # A refund must not be taken for a repeat of the charge.
+    assert reporting.pop("key") != failed.pop("key")
+    assert reporting == failed
 
 
 @everywhere

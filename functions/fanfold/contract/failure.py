@@ -9,6 +9,7 @@ from fanfold.contract.limits import ERROR_CHARACTERS
 from fanfold.contract.steering import Fail, Retry
 
 _THROTTLE_CODES = "Throttl|TooManyRequests|ThroughputExceeded|RequestLimitExceeded|SlowDown"
+_DEPLOY_CODES = "AccessDenied|AuthorizationError|NotFound|NonExistentQueue|QueueDoesNotExist"
 
 
 class Failure(NamedTuple):
@@ -18,6 +19,7 @@ class Failure(NamedTuple):
     after: int = 0  # the least wait before the next attempt
     by_handler: bool = False  # only these go to `on_error`
     is_throttle: bool = False  # it says nothing against the message, so it uses no attempt
+    may_be_deploy: bool = False  # a call of ours has failed as one does in the middle of a deploy
 
     @classmethod
     def of(
@@ -30,6 +32,7 @@ class Failure(NamedTuple):
             after=error.after if isinstance(error, Retry) else 0,
             by_handler=by_handler,
             is_throttle=not by_handler and _is_throttle(error),
+            may_be_deploy=not by_handler and bool(re.search(_DEPLOY_CODES, error_code(error))),
         )
 
     @classmethod

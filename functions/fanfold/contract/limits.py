@@ -33,6 +33,9 @@ MAX_DEPTH = 200
 MAX_ATTRIBUTE_BYTES = 8 * KB
 # A throttle is not the message's fault, so it gets at least this many retries.
 THROTTLE_RETRIES = 12
+# A deploy changes a policy before its function, and makes functions one by one. So a call that is
+# denied, or finds no target, gets at least this many retries, which take over a minute.
+DEPLOY_RETRIES = 6
 MAX_ID_CHARACTERS = 1024
 # How long a run or a group is remembered, when work that belongs to it may still come.
 LONGEST_MEMORY = 400 * DAY

@@ -8,7 +8,7 @@ from fanfold.contract import ids
 from fanfold.contract.errors import ReusedId, raise_first
 from fanfold.contract.failure import Failure
 from fanfold.contract.kinds import DROPPED, FAILED, Recovery
-from fanfold.contract.limits import MAX_BACKOFF, SQS_MAX_DELAY, THROTTLE_RETRIES
+from fanfold.contract.limits import DEPLOY_RETRIES, MAX_BACKOFF, SQS_MAX_DELAY, THROTTLE_RETRIES
 from fanfold.contract.message import Body, Cause, Message
 from fanfold.contract.wiring import Policy, Target
 from fanfold.execution.outcomes import GiveUp, Later
@@ -139,7 +139,7 @@ class FailurePath:
             return Later(message.with_attempts(throttled=throttled), seconds)
         if isinstance(message.body, Recovery):
             failed, allowed = failed - message.body.attempts, policy.on_error_retries or 0
-        if failed > allowed:
+        if failed > max(allowed, DEPLOY_RETRIES if failure.may_be_deploy else 0):
             return None
         again = message.with_attempts(failed=attempts.failed + 1, throttled=0)
         return Later(again, max(failure.after, self.backoff(failed)))

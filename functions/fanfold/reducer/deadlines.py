@@ -41,7 +41,7 @@ class Deadlines:
         if now < _next_alarm(head):  # the timer has come early
             self._set_timer(head)
             return head
-        if self._config.strategy == "window" or choice == "partial":
+        if self._heads.is_window(head) or choice == "partial" or self._heads.is_of_old_rule(head):
             return self._heads.close(head)
         failure = Failure("DeadlineExceeded", f"the group is still open, with {progress}")
         group, changes = group_of(head), {}

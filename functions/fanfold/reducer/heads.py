@@ -68,6 +68,19 @@ class Heads:
         """Whether its members may be gone. DynamoDB may take days to delete the head itself."""
         return bool(head["expires"] <= self.runtime.cloud.now())
 
+    @property
+    def rule(self) -> str:
+        """What decides which messages share a group, and when it closes."""
+        config = self.config
+        return dumps([config.strategy, config.count, config.window, self.queue.group_by])
+
+    def is_of_old_rule(self, head: Row) -> bool:
+        """Whether a deploy has changed the rule, so that no more messages go to this group."""
+        return bool(head.get("rule", self.rule) != self.rule)
+
+    def is_window(self, head: Row) -> bool:
+        return bool(loads(head.get("rule", self.rule))[0] == "window")
+
     def new_expiry(self) -> int:
         return int(self.runtime.cloud.now()) + self.queue.keep
 

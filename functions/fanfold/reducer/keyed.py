@@ -16,7 +16,7 @@ from fanfold.contract.failure import Failure
 from fanfold.contract.kinds import DROPPED, Payload
 from fanfold.contract.limits import MAX_ITEMS, MAX_STORED
 from fanfold.contract.message import Body, GivenId, Message
-from fanfold.contract.tasks import Drain, GroupAction, Task
+from fanfold.contract.tasks import Drain, GroupAction, Rescan, Task
 from fanfold.contract.wiring import Policy
 from fanfold.execution.asking import ask
 from fanfold.execution.failure_path import FailurePath
@@ -27,6 +27,7 @@ from fanfold.reducer.groups import Groups
 from fanfold.reducer.heads import CLOSING, OPEN, group_of, head_key, pointer_key
 from fanfold.transport.join_table import NO_CHAIN, waiting_partition
 
+_RULE_KEY = "rule", "current"
 _MAX_CONFLICTS = 8
 _MAX_CONDITION_PAUSE = 5
 
@@ -41,9 +42,26 @@ class _Current(NamedTuple):
 class KeyedGroups(Groups):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
+        self._knows_rule = False
         self._stored: tuple[str, list[Any]] = "", []
         policy = Policy(self.config.condition_retries, runtime.wiring.backoff)
         self._condition = FailurePath(runtime, function="condition", policy=policy)
+
+    def _notice_new_rule(self) -> None:
+        """After a deploy that changed the rule, look at every group. Once a sandbox is enough."""
+        if not self._knows_rule:
+            row = self.table.get(_RULE_KEY)
+            if row and row["rule"] != self.heads.rule:
+                name = digest(self.heads.rule)
+                self.runtime.sender.post(self.heads.queue, Message(name, name, Rescan(None)))
+            if not row or row["rule"] != self.heads.rule:
+                self.table.update(_RULE_KEY, values={"rule": self.heads.rule})
+            self._knows_rule = True
+
+    def settle(self, head: Row) -> None:
+        # It would wait for members that can no longer come. A window waits only for its time.
+        is_stranded = self.heads.is_of_old_rule(head) and not self.heads.is_window(head)
+        super().settle(self.heads.close(head) if is_stranded and head["state"] == OPEN else head)
 
     def subject_of(self, row: Row) -> str:
         return str(row["pk"])
@@ -72,6 +90,7 @@ class KeyedGroups(Groups):
 
     def _drain(self, inbox: str, task: Task) -> bool:
         """Place every waiting message. If time runs out, queue `task` and return False."""
+        self._notice_new_rule()
         most = 1 if self.config.strategy == "when" else self.sizes.row_entries
         refused: deque[_Current] = deque(maxlen=_MAX_CONFLICTS)
         while self.runtime.has_time_for_an_item():
@@ -82,7 +101,7 @@ class KeyedGroups(Groups):
                 self.settle(current.head)
             if not waiting:
                 return True
-            if self._place(inbox, current, self._unseen(waiting)):
+            if self._place(inbox, current, self._of_this_key(self._unseen(waiting))):
                 refused.clear()
                 continue
             refused.append(current)
@@ -118,11 +137,24 @@ class KeyedGroups(Groups):
             self.table.delete(key_of(row))
         return list(unseen.values())
 
+    def _of_this_key(self, rows: Sequence[Row]) -> list[Row]:
+        """A sender that has yet to be deployed uses the old `group_by`. Its rows arrive anew."""
+        group_by, kept = self.heads.queue.group_by, []
+        for row in rows:
+            if loads(row["about"]).get("by", group_by) == group_by:
+                kept.append(row)
+            else:
+                self.runtime.sender.post(self.heads.queue, self._message(row))
+                self.table.delete(key_of(row))
+        return kept
+
     def _place(self, inbox: str, current: _Current, rows: Sequence[Row]) -> bool:
         """Make some progress with the first rows. False if someone else changed the group."""
         head = current.head
         if not rows:
             return True
+        if head and self.heads.is_of_old_rule(head):
+            head = None
         if head and head["state"] != OPEN:
             if self.config.late != "reopen" and inbox != waiting_partition(NO_CHAIN):
                 for row in rows:
@@ -158,7 +190,7 @@ class KeyedGroups(Groups):
             due = cloud.now() + config.deadline
         about = {**loads(row["about"]), "inbox": inbox}
         key = dict(zip(("pk", "sk"), head_key(group), strict=True))
-        return {**self.heads.new(group, about, due), **key, "total": 0}
+        return {**self.heads.new(group, about, due), **key, "total": 0, "rule": self.heads.rule}
 
     def _commit(
         self,

@@ -145,6 +145,7 @@ class JoinTable:
             "id": message.id,
             "hops": message.hops,
             "key": (key if isinstance(key, str) else dumps(key))[:200],
+            "by": self._target.group_by,
             **({"given": given} if given else {}),
         }
         row = {"entries": dumps([entry]), "about": dumps(about), "at": arrived}

@@ -74,7 +74,9 @@ def abandon_group(stack: Operations, join: OpenJoin, copy: Copy) -> int | None:
 
 
 def take_with_a_bar(
-    queues: DeadLetterQueues, deal_with: Callable[[DeadLetter], None], *, leaves_late: bool = False
+    queues: DeadLetterQueues,
+    deal_with: Callable[[DeadLetter], None],
+    passes_over: Callable[[DeadLetter], bool] | None = None,
 ) -> Taken:
     columns = BarColumn(), MofNCompleteColumn()
     with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
@@ -84,4 +86,4 @@ def take_with_a_bar(
             deal_with(letter)
             bar.advance(task)
 
-        return queues.take(step, leaves_late=leaves_late)
+        return queues.take(step, passes_over)

@@ -15,6 +15,7 @@ from fanfold_tools.formatting import counted
 from fanfold_tools.operations import DeadLetter, OperationError
 from fanfold_tools.operations.chains import completed
 from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection
+from fanfold_tools.operations.redrives import Redrive
 
 app = Typer(help="Read dead letters, send them again or discard them.", no_args_is_help=True)
 
@@ -88,6 +89,12 @@ def redrive(
         str | None,
         Option(metavar="FILE", help="With --id, send this JSON in place of the letter's payload."),
     ] = None,
+    steps: Annotated[
+        str | None,
+        Option(
+            metavar="A,B", help="A route through their pipeline, in place of the rest of theirs."
+        ),
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be sent.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -97,30 +104,31 @@ def redrive(
     correction = None if payload is None else inputs.read_payload(payload)
     stack = choice.connect()
     queues = DeadLetterQueues(stack, which.select(stack))
+    redrive = Redrive(stack.sender, inputs.route(steps))
     if payload is not None:
         _the_one(queues.read().letters, which).with_payload(correction)
     if dry_run:
         found, unread = queues.read()
-        letters = [letter for letter in found if not letter.would_come_back]
-        _note_late(stack, len(found) - len(letters))
+        letters = [letter for letter in found if not redrive.would_come_back(letter)]
         if as_json:
             show_json({"sent": 0, "would_send": reports.failures_json(letters)})
         else:
             _summarise(letters)
             say(f"Would send {len(letters):,} again. Nothing was sent.")
         reports.note_unread(unread)
+        _explain(stack, list(filter(redrive.would_come_back, found)))
         return
 
     def send(letter: DeadLetter) -> None:
-        (letter if payload is None else letter.with_payload(correction)).send_again(stack.sender)
+        redrive.send(letter if payload is None else letter.with_payload(correction))
 
-    taken = take_with_a_bar(queues, send, leaves_late=True)
-    _note_late(stack, taken.late)
+    taken = take_with_a_bar(queues, send, redrive.would_come_back)
     if as_json:
         show_json({"sent": taken.count})
     taken.check("sent again")
     if not as_json:
         say(f"Sent {counted(taken.count, 'dead letter')} again.")
+    _explain(stack, taken.passed_over)
 
 
 @app.command()
@@ -170,12 +178,20 @@ def _the_one(letters: Sequence[DeadLetter], which: LetterChoice) -> DeadLetter:
     return letters[0]
 
 
-def _note_late(stack: ChosenStack, count: int) -> None:
-    if count:
+def _explain(stack: ChosenStack, passed_over: Sequence[DeadLetter]) -> None:
+    """Say why a redrive leaves these letters. Only one that needs a route makes it fail."""
+    if count := sum(letter.is_late for letter in passed_over):
         drop = stack.command("dlq", "drop", "--function", "unmatched")
         note(
             f"Left {counted(count, 'late message')}, whose group or run has ended and cannot take "
             f"more. To discard: {drop}"
+        )
+    if stranded := [letter for letter in passed_over if not letter.is_late]:
+        first = stranded[0]
+        raise OperationError(
+            f"Left {counted(len(stranded), 'dead letter')} whose route names a step that is gone, "
+            f"such as {first.unknown_steps[0]!r} in {first.where}. Give the steps that are still "
+            f"to run: {stack.command('dlq', 'redrive', first.component, '--steps', 'A,B')}"
         )
 
 

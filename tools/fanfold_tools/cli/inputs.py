@@ -116,3 +116,7 @@ def running_program(path: Path) -> Iterator[None]:
         cause = getattr(error, "message", error)
         said = [f"{where}: {type(error).__name__}: {cause}", *getattr(error, "__notes__", ())]
         raise OperationError("\n".join(said)) from error
+
+
+def route(steps: str | None) -> list[str] | None:
+    return None if steps is None else [step.strip() for step in steps.split(",")]

@@ -41,7 +41,7 @@ def send(
         raise OperationError("Give a PAYLOAD: JSON such as '{}', or the path of a file.")
     value = inputs.read_payload("-" if payload is None else payload, rows)
     stack = choice.connect()
-    route = None if steps is None else [step.strip() for step in steps.split(",")]
+    route = inputs.route(steps)
     if wait and chain is not None and stack.has_run(name, chain):
         raise OperationError(
             f"The chain {chain!r} has a run already, and --wait would report that one's result. "

@@ -1,7 +1,8 @@
 """A dead letter, whatever wrote it, and its way back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from fanfold.aws.bucket import Bucket
@@ -76,10 +77,20 @@ class DeadLetter:
         return isinstance(self.messages[0].body, Result)
 
     @property
-    def would_come_back(self) -> bool:
+    def is_late(self) -> bool:
         """Whether it came too late for a group or a run, which a redrive cannot change."""
         is_late = (self.function, self._kind) == ("unmatched", "Late")
         return is_late and not self.manifest.takes_late_messages
+
+    @property
+    def unknown_steps(self) -> list[str]:
+        """The steps that it is yet to visit, and that its pipeline does not have."""
+        message, steps = self.messages[0], self.manifest.steps
+        unknown = [step for step in message.route or () if steps and step not in steps]
+        names = [function.name for function in self.manifest.functions.values()]
+        if steps and isinstance(message.body, Resend) and message.body.function not in names:
+            return [message.body.function, *unknown]
+        return [self.function, *unknown] if steps and self.home is None else unknown
 
     @cached_property
     def payload(self) -> Any:
@@ -126,6 +137,23 @@ class DeadLetter:
                     renew(sender.cloud, self.home, message, saves_lists=self._saves_lists)
                 sender.post(self.home, message.redriven())
 
+    def send_by_route(self, sender: Sender, steps: Sequence[str]) -> None:
+        """Send it through these steps of its pipeline, in place of the rest of its route."""
+        [letter], first = self.messages, self.manifest.homes[steps[0]]
+        if self.is_raw or not self._is_in_a_step:
+            raise Refused(f"a dead letter of {self.where} has no route to replace")
+        message = letter.redriven()
+        is_relayed = isinstance(message.body, Resend)
+        # The step that it failed in will not see it again, and so cannot tell its run.
+        hand_on = None if is_relayed else partial(sender.try_send, [first])
+        RunWatch(sender.cloud, [self.manifest.entry]).report(message, self.where, "", hand_on)
+        message = message.from_relay().afresh() if is_relayed else message
+        renew(sender.cloud, first, message)
+        rerouted = message._replace(
+            route=tuple(steps[1:]), visit=message.visit + 1, is_direct=False
+        )
+        sender.post(first, rerouted.with_body(message.signal or Payload(message.payload)))
+
     def report_dropped(self, sender: Sender) -> None:
         """Tell the `All` or the run that waits for this message that it was dropped."""
         if self.home is None:
@@ -141,6 +169,11 @@ class DeadLetter:
             if isinstance(message.body, Resend | ReducerTask):
                 # Such a letter tells its run directly, so no `All` can say that it is gone.
                 runs.report(message, self.where, "", None)
+
+    @property
+    def _is_in_a_step(self) -> bool:
+        is_step = self.function in self.manifest.steps or self.home is None
+        return is_step or isinstance(self.messages[0].body, Resend)
 
     @property
     def _kind(self) -> str:

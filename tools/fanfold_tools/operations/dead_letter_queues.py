@@ -52,8 +52,7 @@ class Taken:
     count: int = 0
     refusals: list[str] = field(default_factory=list)
     unread: int = 0
-    late: int = 0
-    """How many a redrive left alone, because they would only come straight back."""
+    passed_over: list[DeadLetter] = field(default_factory=list)
 
     @property
     def left(self) -> int:
@@ -113,14 +112,16 @@ class DeadLetterQueues:
         return Found(sorted(letters, key=lambda letter: letter.sent_at), unread)
 
     def take(
-        self, deal_with: Callable[[DeadLetter], object], *, leaves_late: bool = False
+        self,
+        deal_with: Callable[[DeadLetter], object],
+        passes_over: Callable[[DeadLetter], bool] | None = None,
     ) -> Taken:
         """Delete each letter once `deal_with` has returned. If that raises, the letter stays."""
         taken = Taken()
         with closing(self._letters()) as found:
             for letter, reading in found:
-                if leaves_late and letter.would_come_back:
-                    taken.late += 1
+                if passes_over and passes_over(letter):
+                    taken.passed_over.append(letter)
                     continue
                 try:
                     deal_with(letter)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fanfold.contract.manifest import Manifest
 from fanfold.contract.message import Message, check_id
 from fanfold.runs.access import Run, RunAccess
 from fanfold.transport.envelopes import from_sender
@@ -14,6 +13,7 @@ from fanfold_tools.operations.dead_letter import DeadLetter
 from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection
 from fanfold_tools.operations.errors import OperationError
 from fanfold_tools.operations.live_stack import LiveStack
+from fanfold_tools.operations.redrives import Redrive, check_route
 from fanfold_tools.operations.waiting import answers_of
 
 
@@ -59,7 +59,7 @@ class Operations(LiveStack):
             id=check_id("id", message.id if id is None else id),
         )
         if steps is not None:
-            _check_route(manifest, steps)
+            check_route(manifest, steps)
             target = manifest.homes[steps[0]]
             message = message._replace(route=tuple(steps[1:]))
         self.sender.start(target, message)
@@ -81,15 +81,24 @@ class Operations(LiveStack):
         return DeadLetterQueues(self, Selection(name)).count()
 
     def redrive(
-        self, name: str | None = None, *, function: str | None = None, chain: str | None = None
+        self,
+        name: str | None = None,
+        *,
+        function: str | None = None,
+        chain: str | None = None,
+        steps: Sequence[str] | None = None,
     ) -> int:
         """Send dead letters back to where they failed, and return how many.
 
         Each is deleted only once it has been accepted again. If any may be left, this raises.
-        Those that came too late for their group or run stay, because a redrive cannot help.
+        Those that would come straight back stay: late ones, and any whose route names a step that
+        is gone.
+
+        :param steps: A route through their pipeline, in place of what is left of their own.
         """
         queues = DeadLetterQueues(self, Selection(name, function, chain))
-        taken = queues.take(lambda letter: letter.send_again(self.sender), leaves_late=True)
+        redrive = Redrive(self.sender, steps)
+        taken = queues.take(redrive.send, redrive.would_come_back)
         taken.check("sent again")
         return taken.count
 
@@ -118,14 +127,3 @@ class Operations(LiveStack):
         if not (entry := self.manifest(name).entry).runs:
             raise OperationError(f"{name} is no ff.Runs, and leads to none.")
         return RunAccess(self.cloud, entry)
-
-
-def _check_route(manifest: Manifest, steps: Sequence[str]) -> None:
-    name, known = manifest.name, ", ".join(manifest.steps)
-    if not manifest.steps:
-        raise OperationError(f"{name} is a {manifest.kind}; only a pipeline has steps to pick.")
-    if isinstance(steps, str) or not steps:
-        raise OperationError(f"A route is a list of one or more of {name}'s steps: {known}.")
-    for step in steps:
-        if step not in manifest.steps:
-            raise OperationError(f"{name} has no step {step!r}; its steps are {known}.")

@@ -83,9 +83,14 @@ class Stack(Operations, ABC):
         return sum(Operations.count_dead_letters(each, name) for each in self._selected(name))
 
     def redrive(
-        self, name: str | None = None, *, function: str | None = None, chain: str | None = None
+        self,
+        name: str | None = None,
+        *,
+        function: str | None = None,
+        chain: str | None = None,
+        steps: Sequence[str] | None = None,
     ) -> int:
-        redrive = partial(Operations.redrive, function=function, chain=chain)
+        redrive = partial(Operations.redrive, function=function, chain=chain, steps=steps)
         return sum(redrive(each, name) for each in self._selected(name, function))
 
     def handled(self, name: str) -> list[Any]:
