@@ -1,25 +1,23 @@
 """What the end-to-end tests share."""
 
 import json
-import os
 import time
 from pathlib import Path
 
 import pulumi
 import pulumi_aws as aws
+import pytest
 
-import fanfold_tools
 import pulumi_fanfold as ff
 from fanfold.contract.codec import json_or_text
+from fanfold_tools import local_stack, memory_stack
 
 APP = Path(__file__).parent / "app"
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
-def any_stack(program, **options):
-    """For tests that need no real process. With TEST_STACK=local, they also check IAM."""
-    kind = os.environ.get("TEST_STACK", "memory")
-    return getattr(fanfold_tools, f"{kind}_stack")(program, **options)
+# For a fixture's `params`. The local stack checks IAM, and the same tests keep the two alike.
+BOTH_STACKS = [pytest.param(memory_stack, id="memory"), pytest.param(local_stack, id="local")]
 
 
 def work(function):

@@ -5,7 +5,7 @@ import pulumi_aws as aws
 import pytest
 
 import pulumi_fanfold as ff
-from support import Props, any_stack, letters, mend, sink, take
+from support import BOTH_STACKS, Props, letters, mend, sink, take
 
 
 def program():
@@ -20,9 +20,9 @@ def program():
     pulumi.export("ordered", ordered.arn)
 
 
-@pytest.fixture(scope="module")
-def stack():
-    with any_stack(program) as stack:
+@pytest.fixture(scope="module", params=BOTH_STACKS)
+def stack(request):
+    with request.param(program) as stack:
         yield stack
 
 

@@ -5,8 +5,8 @@ from cloudevents.v1.http import from_http
 
 import pulumi_fanfold as ff
 from support import (
+    BOTH_STACKS,
     Props,
-    any_stack,
     eventually,
     letters,
     log_lines,
@@ -55,10 +55,10 @@ def program():
     ff.BufferedWorker("european", work("same"), triggers=[european], to=sink("european"))
 
 
-@pytest.fixture(scope="module")
-def stack():
+@pytest.fixture(scope="module", params=BOTH_STACKS)
+def stack(request):
     config = {"fanfold:defaults": {"retries": 0}}
-    with any_stack(program, config=config) as stack:
+    with request.param(program, config=config) as stack:
         yield stack
 
 

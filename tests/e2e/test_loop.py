@@ -1,7 +1,7 @@
 import pytest
 
 import pulumi_fanfold as ff
-from support import Props, any_stack, letters, members, mend, sink, take, work
+from support import BOTH_STACKS, Props, letters, members, mend, sink, take, work
 
 HAND_OVER_EVENTS = 200
 
@@ -25,13 +25,13 @@ def program():
     ff.LoopingStateMachine("first", work("increment"), to=doubled)
 
 
-@pytest.fixture(scope="module")
-def stack():
+@pytest.fixture(scope="module", params=BOTH_STACKS)
+def stack(request):
     config = {
         "fanfold:defaults": {"retries": 0},
         "fanfold:advanced": {"loop_hand_over_events": HAND_OVER_EVENTS},
     }
-    with any_stack(program, config=config) as stack:
+    with request.param(program, config=config) as stack:
         yield stack
 
 

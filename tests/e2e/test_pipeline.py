@@ -7,7 +7,7 @@ import pytest
 
 import pulumi_fanfold as ff
 from fanfold.contract.limits import MAX_HOPS
-from support import APP, Props, any_stack, invoke, letters, log_lines, mend, sink, take, work
+from support import APP, BOTH_STACKS, Props, invoke, letters, log_lines, mend, sink, take, work
 
 FULL = ["extractor", "comparator", "nlp-analyzer", "tagger", "persistor"]
 
@@ -26,9 +26,9 @@ def program():
     pulumi.export("ref", enrich.ref)
 
 
-@pytest.fixture(scope="module")
-def stack():
-    with any_stack(program, config={"fanfold:defaults": {"retries": 0}}) as stack:
+@pytest.fixture(scope="module", params=BOTH_STACKS)
+def stack(request):
+    with request.param(program, config={"fanfold:defaults": {"retries": 0}}) as stack:
         yield stack
 
 
