@@ -99,6 +99,11 @@ def _report(outcomes, seconds):
     print(f"\n{'fault':32}{'injected':>10}")
     for kind, count in sorted(sum((outcome.faults for outcome in outcomes), Counter()).items()):
         print(f"{kind:32}{count:10,}")
+    checks = sum((outcome.checks for outcome in outcomes), Counter())
+    print(f"\n{'check':22}{'made':>10}{'eased':>10}{'waived':>10}")
+    for name in sorted({name for name, _ in checks}):
+        counts = (f"{checks[name, how]:10,}" for how in ("made", "eased", "waived"))
+        print(f"{name:22}{''.join(counts)}")
     events = Counter(site for site, _ in set().union(*(outcome.sites for outcome in outcomes)))
     spared = sorted(site for site, count in events.items() if count < 3)
     print(f"\nCrashed both before and after {len(events) - len(spared)} of {len(events)} calls.")

@@ -11,6 +11,8 @@ from fanfold_tools.memory.account import Account
 from fanfold_tools.memory.sandbox import EXITED, TIMED_OUT
 from fanfold_tools.memory.stack import MemoryStack
 from fanfold_tools.operations.dead_letter_formats import read_letter
+from simulation.blame import Blame
+from simulation.checks import name_of
 from simulation.script import Script
 from simulation.watching import WatchedSandbox
 
@@ -26,6 +28,8 @@ class Aws(Account):
         super().__init__(seed)
         self.world.most_turns = 200_000
         self.script = Script(self)
+        self.blame = Blame(self)
+        self.checks = Counter()  # by name, and by how far faults excused it
         self.metrics = Counter()
         self.sites = set()  # each of the runtime's calls, with "reached" or a kind of crash
         self.expected_errors = set(_EXPECTED_ERRORS)  # a story may add to them
@@ -72,6 +76,9 @@ class Aws(Account):
         chosen = [each for each in self._letters() if wanted(each[0])]
         for letter, queue, message in chosen:
             self.world.note("operator redrives", letter)
+            self.blame.forgive(letter)
+            key = letter.where, name_of(letter)
+            self.script.redriven_failures[key] = self.script.failures[key]
             letter.send_again(self.stack.sender)
             queue.delete(message)
         return len(chosen)

@@ -85,13 +85,19 @@ def no_group_is_forgotten(aws, letters, all_letters):
 
 
 def each_letter_is_explained(aws, letters):
-    """A message is dead-lettered only after as many failures as it has attempts."""
+    """A message is dead-lettered only after as many failures as it has attempts.
+
+    Give it only new letters, since a redrive of a duplicate starts the count again.
+    """
     attempts = {str(function): function.wiring.retries + 1 for function in aws.functions}
     for letter in filter(is_failure, letters):
-        if (letter.where, name_of(letter)) in aws.script.final_failures:
+        if (key := (letter.where, name_of(letter))) in aws.script.final_failures:
             continue
-        own = aws.script.failures[letter.where, name_of(letter)]
-        injected = aws.faults.harm[letter.component]
+        own = aws.script.failures[key] - aws.script.redriven_failures[key]
+        injected = aws.blame.attempts_lost(letter)
+        aws.checks["dead letter", "made"] += 1
+        aws.checks["dead letter", "eased"] += injected > 0
+        aws.checks["dead letter", "waived"] += injected >= attempts[letter.where]
         require(
             own + injected >= attempts[letter.where],
             f"{own} failures and {injected} faults do not explain {letter}",

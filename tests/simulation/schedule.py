@@ -48,6 +48,7 @@ class Outcome(NamedTuple):
     seed: int
     violation: str
     faults: Counter
+    checks: Counter
     sites: set
     story: list  # of a generated program: what the operator did and saw
 
@@ -103,7 +104,7 @@ def play(scenario, seed, trace=None):
             story.append(f"VIOLATION {violation}")
     finally:
         world.close()
-    return Outcome(scenario, seed, violation, aws.faults.injected, aws.sites, story)
+    return Outcome(scenario, seed, violation, aws.faults.injected, aws.checks, aws.sites, story)
 
 
 def _choose_faults(aws, blueprint):
@@ -127,14 +128,16 @@ def _tell(story):
         letters = aws.dead_letters()
         world.note("at rest, with", letters or "no dead letters")
         story.letters += letters
+        new = [letter for letter in letters if letter.letter_id not in explained]
+        explained.update(letter.letter_id for letter in new)
         story.has_deadline_passed |= world.now - began > _PAST_THE_DEADLINE - 3600
         checks.each_group_has_one_membership(aws.script)
         checks.no_group_is_forgotten(aws, letters, story.letters)
-        checks.each_letter_is_explained(aws, letters)
+        checks.each_letter_is_explained(aws, new)
         story.at_rest(letters)
         return letters
 
-    began = world.now
+    began, explained = world.now, set()
     rest()
     if random.random() < 0.3:
         rest(_PAST_THE_DEADLINE)

@@ -50,6 +50,7 @@ class Script:
         self.is_mended = False
         self.fates = {}
         self.failures = Counter()
+        self.redriven_failures = Counter()  # those of `failures` that came before a redrive
         self.final_failures = set()  # those of `failures` after which no attempt was due
         self.dropped = set()
         self.answers = defaultdict(list)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from fanfold.contract.limits import DAY
-from fanfold_tools.memory.faults import HARMFUL, HARMLESS
+from fanfold_tools.memory.faults import HARMFUL, HARMLESS, delivering
 from fanfold_tools.memory.services.mappings import Pace
 from simulation.aws import Aws
 from simulation.sabotage import hunt
@@ -30,7 +30,7 @@ def test_no_schedule_breaks_a_promise(scenario):
 
 def test_every_kind_of_fault_is_injected():
     injected = sum((each.faults for name in SCENARIOS for each in outcomes(name)), Counter())
-    only_an_operator_meets = {"empty poll", "stale count"}
+    only_an_operator_meets = {"empty poll", "stale count", "stale read"}
     expected = {*HARMFUL, *HARMLESS, "handler fails", "handler drops"} - only_an_operator_meets
     assert set(injected) >= expected
 
@@ -66,6 +66,22 @@ def calm(scenario, shards):
     aws.pace = Pace(most_consumers=1, shards=shards)
     aws.start(deployed(scenario))
     return aws
+
+
+def test_a_fault_explains_only_the_letter_of_the_message_and_function_that_it_struck():
+    aws = calm("all", shards=1)
+    aws.script.fates = {("start.load", name): "broken" for name in ("c0", "c1")}
+    for name in ("c0", "c1"):
+        aws.send(aws.entry(START), name, aws.script.answer(name=name))
+    aws.run()
+    struck, spared = aws.dead_letters()
+    functions = {str(function): function for function in aws.functions}
+    with delivering({"_fanfold": {"v": 1, "id": struck.id}}):
+        aws.faults.charge(functions["start.load"])
+        aws.faults.charge(functions["start.worker"])
+    assert (aws.blame.attempts_lost(struck), aws.blame.attempts_lost(spared)) == (1, 0)
+    aws.redrive(lambda letter: True)
+    assert aws.blame.attempts_lost(struck) == 0
 
 
 def test_a_consumer_that_keeps_losing_the_race_does_not_fail():

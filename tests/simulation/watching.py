@@ -4,6 +4,7 @@ import json
 import sys
 
 from fanfold.contract.errors import describe
+from fanfold.contract.storage import RUN_ROWS
 from fanfold.execution.host import OutOfTime
 from fanfold_tools.memory.errors import Crash, Invalid
 from fanfold_tools.memory.sandbox import EXITED, InProcessHost, Sandbox
@@ -28,8 +29,13 @@ class HangingHost(InProcessHost):
 class WatchedSandbox(Sandbox):
     host_class = HangingHost
 
+    @property
+    def stalled_since_read(self):
+        """For how long faults have held this invocation up since it last began to read a run."""
+        return self.stalled - self._stalled_at_read
+
     def invoke(self, event, request_id):
-        self.request_id = request_id
+        self.request_id, self._stalled_at_read = request_id, self.stalled
         self.world.note(self, "starts")
         try:
             return super().invoke(event, request_id)
@@ -52,6 +58,8 @@ class WatchedSandbox(Sandbox):
         # A call that is seldom made would otherwise seldom crash.
         weight = 0.5 if (site, "reached") in sites else 4
         sites.add((site, "reached"))
+        if operation == "get_item" and request["Key"]["pk"]["S"].startswith(RUN_ROWS):
+            self._stalled_at_read = self.stalled
         if self.world.trace is not None:
             self.world.note(self, site, _brief(request))
         try:

@@ -59,7 +59,7 @@ def insert(batch):
     is_down = not script.is_mended and sandbox.now() < story.down_until
     script.world.note(sandbox, "inserts", names, flaws, "while the database is down" * is_down)
     if "crashes" in flaws.values():
-        script.aws.faults.harm[sandbox.function.wiring.component] += 1
+        script.aws.faults.charge(sandbox.function)
         sandbox.crash(EXITED)
     if is_down or {"raises", "hangs"} & set(flaws.values()):
         script.failures.update((str(sandbox.function), name) for name in names)

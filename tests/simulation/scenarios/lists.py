@@ -11,6 +11,7 @@ from fanfold.contract.storage import MEMBERS
 from fanfold.contract.tasks import Rescan
 from fanfold.reducer.heads import CLOSING, OPEN, Heads
 from fanfold.reducer.indexed import IndexedGroups
+from fanfold_tools.memory.services.dynamodb import DynamoDB
 from simulation import checks
 from simulation.checks import is_failure, is_unmatched, name_of
 from simulation.handlers import GATHER, LOAD, WORK, join, work
@@ -71,7 +72,7 @@ class Lists(Story):
     def _tolerates(self, chain, letters):
         """Whether these letters are all of items that their own handlers failed, and few enough."""
         names = {name_of(letter) or "" for letter in letters}
-        by_handlers = all(not self.aws.faults.harm[letter.component] for letter in letters)
+        by_handlers = not any(map(self.aws.blame.attempts_lost, letters))
         if len(self.levels) > 1 or not by_handlers or not all("/" in name for name in names):
             return False
         return len(names) <= self._allowed(0, min(self.script.lists[chain].values()))
@@ -232,7 +233,29 @@ def _without_closing_state():
         yield
 
 
+def _without_consistent_reads(operation):
+    """DynamoDB answers as it would if the runtime left `ConsistentRead` out."""
+    answer = getattr(DynamoDB, operation)
+
+    def lax(request):
+        tables = {name: lax(asked) for name, asked in request.get("RequestItems", {}).items()}
+        return {"RequestItems": tables} if tables else request | {"ConsistentRead": False}
+
+    return patch.object(
+        DynamoDB, operation, lambda self, caller, **request: answer(self, caller, **lax(request))
+    )
+
+
 SABOTAGE = {
+    "consistent-query": Sabotage(
+        partial(_without_consistent_reads, "query"), "all", "its group has not closed"
+    ),
+    "consistent-get": Sabotage(
+        partial(_without_consistent_reads, "get_item"), "all", "is half closed"
+    ),
+    "consistent-batch-get": Sabotage(
+        partial(_without_consistent_reads, "batch_get_item"), "count", "is in two places"
+    ),
     "put-if-absent": Sabotage(_without_put_if_absent, "all, partial, racing", "two memberships"),
     "confirming-query": Sabotage(_without_confirming_query, "all", "closed without"),
     "closing-state": Sabotage(

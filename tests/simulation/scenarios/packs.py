@@ -30,7 +30,7 @@ class Packed(Lists):
 def work_or_crash(event, context):
     script = playing()
     if event["name"].endswith("/1") and not script.is_mended:
-        script.aws.faults.harm[START] += 1
+        script.aws.faults.charge(script.sandbox.function)
         script.sandbox.crash(EXITED)
     return work(event, context)
 

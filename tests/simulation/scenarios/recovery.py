@@ -103,7 +103,7 @@ def attempt(event):
         return event
     script.failures[key] += 1
     if way == "crashes":  # the whole function, as when it runs out of memory
-        script.aws.faults.harm[START] += 1
+        script.aws.faults.charge(script.sandbox.function)
         script.sandbox.crash(EXITED)
     if way == "asks to wait":
         raise fanfold.Retry(after=AFTER)

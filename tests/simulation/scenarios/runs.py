@@ -54,9 +54,12 @@ class Runs(Story):
         if self.cancels and self.random.random() < 0.1:  # while a handler runs, and may yet fail
             self.world.later(0, partial(self._cancel, chain))
         since = self.world.now - self.cancelled.get(chain, self.world.now)
-        # Either fault can hold up a call between the look at the run and the handler.
-        is_slowed = any(self.aws.faults.injected[each] for each in ("slow call", "out of time"))
-        require(since <= _CANCELLING_SECONDS or is_slowed, f"{event['name']} ran when cancelled")
+        # A fault can hold up a call between the look at the run and the handler.
+        stalled = self.script.sandbox.stalled_since_read
+        self.aws.checks["cancellation", "made"] += self.cancels
+        self.aws.checks["cancellation", "eased"] += self.cancels and stalled > 0
+        self.aws.checks["cancellation", "waived"] += since > _CANCELLING_SECONDS
+        require(since <= _CANCELLING_SECONDS + stalled, f"{event['name']} ran when cancelled")
 
     def at_rest(self, letters):
         self._check_runs(letters, may_wait=True)
@@ -99,11 +102,12 @@ class Runs(Story):
                     self._check_remains(chain, own, letters)
 
     def _check_remains(self, chain, own, letters):
-        at, harm = self.cancelled[chain], self.aws.faults.harm
+        at = self.cancelled[chain]
         for letter in own:
-            is_older = letter.sent_at <= at + _CANCELLING_SECONDS
+            blows = self.aws.blame.blows_to(letter)
+            is_older = letter.sent_at <= at + _CANCELLING_SECONDS + sum(b.seconds for b in blows)
             # A function whose own calls keep failing cannot know of the cancellation.
-            is_excused = harm[letter.component] or self.aws.faults.injected["slow call"]
+            is_excused = any(blow.attempts for blow in blows)
             require(is_older or is_excused, f"{chain} was cancelled, and then left {letter}")
         # A group looks at its run again when it is twice as old, or after 15 minutes.
         if self.world.now < at + (at - self.began) + 1800:

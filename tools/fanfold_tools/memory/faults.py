@@ -1,7 +1,10 @@
 """Decides, at each place where AWS can misbehave, whether it does so this time."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fanfold_tools.memory.world import World
 
@@ -17,6 +20,7 @@ HARMLESS = (
     "short page",
     "slow call",
     "stale count",
+    "stale read",
     "unprocessed keys",
 )
 HARMFUL = (
@@ -33,6 +37,27 @@ HARMFUL = (
 # Duplicates of duplicates would otherwise multiply without end.
 _MOST_OF_A_KIND = 30
 _VICTIMS_SHARE = 8
+# Each process has its own value.
+_event: ContextVar[Any] = ContextVar("event", default=None)
+
+
+class Blow(NamedTuple):
+    """What a fault cost the messages of one event."""
+
+    function: "Function"
+    event: Any
+    attempts: int
+    seconds: float
+
+
+@contextmanager
+def delivering(event: Any) -> Iterator[None]:
+    """The faults that strike this process meanwhile strike this event."""
+    token = _event.set(event)
+    try:
+        yield
+    finally:
+        _event.reset(token)
 
 
 class Faults:
@@ -46,26 +71,30 @@ class Faults:
         self.injected: Counter[str] = Counter()  # by kind
         self.latest = ""  # the kind that was injected last
         self.harm: Counter[str] = Counter()  # by component
+        self.blows: list[Blow] = []
+
+    def charge(self, function: "Function", attempts: int = 1, seconds: float = 0) -> None:
+        """Record what a fault has cost the event that is being delivered."""
+        self.harm[function.wiring.component] += attempts
+        self.blows.append(Blow(function, _event.get(), attempts, seconds))
 
     def strikes(self, kind: str, function: "Function | None" = None, weight: float = 1) -> bool:
         """Whether to inject this fault now. A harmful one needs a function to strike."""
         rate = self.rates.get(kind)
         if not rate or self.injected[kind] == _MOST_OF_A_KIND:
             return False
-        harmed = None
         if kind in HARMFUL:
             if function is None or self.budget <= 0:
                 return False
-            harmed = function.wiring.component
-            if self.harm[harmed] >= self.most_for_a_component:
+            if self.harm[function.wiring.component] >= self.most_for_a_component:
                 return False
             if function is self.victim:
                 rate *= _VICTIMS_SHARE
         if self.world.random.random() >= rate * weight:
             return False
-        if harmed is not None:
+        if function and kind in HARMFUL:
             self.budget -= 1
-            self.harm[harmed] += 1
+            self.charge(function)
         self.injected[kind] += 1
         self.latest = kind
         self.world.note(f"FAULT {kind}", function or "")

@@ -84,6 +84,7 @@ class Sandbox(Cloud):
         self.world, self.faults, self.sizes = account.world, account.faults, account.sizes
         self.request_id = ""
         self.idle_since = 0.0
+        self.stalled = 0.0  # the seconds by which faults have held up its calls
         self._handle: Callable[[Any, Any], Any] | None = None
         self._clients = {}
         self._crash = ""  # why the process ended
@@ -199,11 +200,13 @@ class Sandbox(Cloud):
 
     def _travel(self) -> None:
         random = self.world.random
-        seconds = self._latency * random.random()
+        seconds, stall = self._latency * random.random(), 0.0
         if self.faults.strikes("slow call"):
-            seconds += random.random() * 3
+            stall += random.random() * 3
         if self.faults.strikes("out of time", self.function):
-            seconds += max(0, self._deadline - self.now() - random.uniform(-5, 40))
-        if self.now() + seconds >= self._deadline:  # slow calls can add up to this
-            self.faults.harm[self.function.wiring.component] += 1
-        self.sleep(seconds)
+            stall += max(0, self._deadline - self.now() - random.uniform(-5, 40))
+        times_out = self.now() + seconds + stall >= self._deadline  # slow calls can add up to this
+        if stall or times_out:
+            self.faults.charge(self.function, int(times_out), stall)
+        self.stalled += stall
+        self.sleep(seconds + stall)

@@ -1,9 +1,10 @@
 """DynamoDB: tables with conditions, transactions, indexes, streams and expiry."""
 
+import copy
 import json
 import math
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _ITEM_BYTES, _TRANSACTION_BYTES, _MOST_KEYS = 400 * KB, 4 * MB, 100
 _SWEEP_SECONDS = 600
+_REPLICA_LAG = 2  # seconds. AWS gives no bound, and a write usually takes less than one
 _IMAGES = {"NEW_IMAGE": ["New"], "OLD_IMAGE": ["Old"], "NEW_AND_OLD_IMAGES": ["New", "Old"]}
 
 
@@ -31,6 +33,7 @@ class Table:
         self._images = _IMAGES.get(outputs.get("streamViewType", ""), [])
         self._expiry = (outputs.get("ttl") or {}).get("attributeName")
         self._next_sweep = 0.0
+        self._replaced: deque[tuple[float, Json, Json | None]] = deque()  # when, key and old item
 
     def items(self) -> list[Json]:
         return [item for items in self.partitions.values() for item in items.values()]
@@ -59,6 +62,25 @@ class Table:
             for read in self.readers:
                 read("REMOVE" if new is None else "MODIFY" if old else "INSERT", change)
 
+    def remember(self, now: float, key: Json) -> None:
+        """Keep the item that is about to be replaced, for as long as a replica may have it."""
+        while self._replaced and self._replaced[0][0] < now - _REPLICA_LAG:
+            self._replaced.popleft()
+        self._replaced.append((now, key, self.get(key)))
+
+    def has_changed(self, since: float) -> bool:
+        return bool(self._replaced) and self._replaced[-1][0] >= since
+
+    def as_of(self, time: float) -> "Table":
+        """A replica that lacks the writes since then."""
+        replica = copy.copy(self)
+        replica.partitions = {name: dict(items) for name, items in self.partitions.items()}
+        replica.readers, replica.writes = [], Counter()
+        for written, key, old in reversed(self._replaced):
+            if written >= time:
+                replica.set(key, old)
+        return replica
+
     def sweep(self, now: float, lag: float) -> None:
         """Delete expired items. As on AWS, an item outlives its time, here by one or two `lag`s."""
         if self._expiry and now >= self._next_sweep:
@@ -69,7 +91,7 @@ class Table:
 
 
 class DynamoDB:
-    """Every read is consistent, whatever it asks for."""
+    """With the fault "stale read", a read that is not consistent may miss the latest writes."""
 
     def __init__(self, account: "Account") -> None:
         self.account, self.world = account, account.world
@@ -89,15 +111,22 @@ class DynamoDB:
         table.sweep(self.world.now, self.account.expiry_lag)
         return table
 
+    def _read(self, name: str, request: Json) -> Table:
+        table, oldest = self.table(name), self.world.now - _REPLICA_LAG
+        may_lag = not request.get("ConsistentRead") and table.has_changed(oldest)
+        if may_lag and self.account.faults.strikes("stale read", weight=2):
+            return table.as_of(oldest + _REPLICA_LAG * self.world.random.random())
+        return table
+
     def get_item(self, caller: Caller, TableName: str, Key: Json, **request: Any) -> Json:
-        item = self.table(TableName).get(Key)
+        item = self._read(TableName, request).get(Key)
         self._bill_read(_size(item), request)
         return {"Item": _projected(item, request)} if item else {}
 
     def batch_get_item(self, caller: Caller, RequestItems: dict[str, Json]) -> Json:
         responses, unprocessed = {}, {}
         for name, asked in RequestItems.items():
-            keys, table = asked["Keys"], self.table(name)
+            keys, table = asked["Keys"], self._read(name, asked)
             done = len({table.key(key) for key in keys})
             require(0 < done == len(keys) <= _MOST_KEYS, "It takes 1 to 100 distinct keys.")
             if done > 1 and self.account.faults.strikes("unprocessed keys"):
@@ -110,7 +139,7 @@ class DynamoDB:
         return {"Responses": responses, "UnprocessedKeys": unprocessed}
 
     def query(self, caller: Caller, **request: Any) -> Json:
-        table, text = self.table(request["TableName"]), request["KeyConditionExpression"]
+        table, text = self._read(request["TableName"], request), request["KeyConditionExpression"]
         candidates: Iterable[Json] | None = None
         for name, value in re.findall(r"(#?\w+) *= *(:\w+)", text):
             if "IndexName" not in request and attribute(name, request) == table.keys[0]:
@@ -121,7 +150,7 @@ class DynamoDB:
         return self._page(table, [item for item in items if holds(item, request)], request)
 
     def scan(self, caller: Caller, **request: Any) -> Json:
-        table = self.table(request["TableName"])
+        table = self._read(request["TableName"], request)
         return self._page(table, table.items(), request)
 
     def put_item(self, caller: Caller, **request: Any) -> Json:
@@ -223,6 +252,7 @@ class _Write:
     def __init__(self, service: DynamoDB, action: str, request: Json) -> None:
         expressions.check_placeholders(request)
         self._request, self.table = request, service.table(request["TableName"])
+        self._now = service.world.now
         self.key: Json = request.get("Key") or request["Item"]
         self.old = self.table.get(self.key)
         self.new = self.old
@@ -255,6 +285,7 @@ class _Write:
 
     def commit(self) -> None:
         if self.new is not self.old:
+            self.table.remember(self._now, self.key)
             self.table.set(self.key, self.new)
 
 

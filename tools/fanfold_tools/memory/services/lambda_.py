@@ -16,6 +16,7 @@ from fanfold.contract.limits import (
 )
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Function, Json
 from fanfold_tools.memory.errors import AwsError, Crash, NotModelled, require
+from fanfold_tools.memory.faults import delivering
 from fanfold_tools.memory.sandbox import Sandbox
 from fanfold_tools.memory.services.mappings import Mapping, QueueMapping, StreamMapping
 from fanfold_tools.testing.aws_rules import compact
@@ -152,7 +153,8 @@ class Lambda:
         self.invocations[str(function)] += 1
         self._running[function] += 1
         try:
-            outcome = Outcome(sandbox.invoke(event, request_id or self.world.token()))
+            with delivering(event):
+                outcome = Outcome(sandbox.invoke(event, request_id or self.world.token()))
         except Crash as crash:
             self.world.note(sandbox, "ends with", crash)
             return Outcome(error={"errorType": str(crash), "errorMessage": "the process ended"})
@@ -181,12 +183,9 @@ class Lambda:
     def _attempt(self, event: _Event, attempts: int = 0) -> None:
         function, config = event.function, self._invoke_configs.get(event.function.name, {})
         oldest = config.get("maximumEventAgeInSeconds", LAMBDA_MAX_EVENT_AGE)
-        is_limited = self._reserved[function] is not None
         if self._reserved[function] == 0:
             self._give_up(event, "ZeroReservedConcurrency", attempts)
-        elif self.world.now - event.accepted > oldest or (
-            is_limited and self.account.faults.strikes("waited too long", function, weight=5)
-        ):
+        elif self.world.now - event.accepted > oldest or self._waits_too_long(event):
             self._give_up(event, "EventAgeExceeded", attempts)
             if waiting := self._throttled.get(function):  # it may have had the free place
                 self.world.spawn(0, waiting.popleft())
@@ -198,6 +197,12 @@ class Lambda:
                 self._give_up(event, "RetriesExhausted", attempts, responsePayload=error)
             else:
                 self.world.spawn(60 * attempts, self._attempt, event, attempts)
+
+    def _waits_too_long(self, event: _Event) -> bool:
+        if self._reserved[event.function] is None:
+            return False
+        with delivering(event.payload):
+            return self.account.faults.strikes("waited too long", event.function, weight=5)
 
     def _give_up(self, event: _Event, condition: str, attempts: int, **response: Json) -> None:
         config = self._invoke_configs.get(event.function.name, {})

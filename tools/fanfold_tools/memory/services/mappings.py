@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from fanfold.contract.codec import json_or_text
 from fanfold.contract.limits import BATCH_ENTRIES, DAY, SYNC_BYTES
 from fanfold_tools.memory.blueprint import Function, Json
+from fanfold_tools.memory.faults import delivering
 from fanfold_tools.memory.services.patterns import matches
 from fanfold_tools.memory.services.queue import Queued
 from fanfold_tools.memory.world import Turn
@@ -209,7 +210,8 @@ class StreamMapping(Mapping):
             if len(records) < size:
                 self.world.sleep(self.window)
             batch = list(islice(records, size))
-            self._deliver(batch)
+            with delivering({"Records": batch}):
+                self._deliver(batch)
             self.world.sleep(self.world.delay() / 4)
             if not self.account.faults.strikes("replay"):
                 for _ in batch:
@@ -221,7 +223,7 @@ class StreamMapping(Mapping):
         retries = self.outputs.get("maximumRetryAttempts", -1)
         attempts = DAY // _LONGEST_STREAM_BACKOFF if retries < 0 else retries + 1
         if account.faults.strikes("stream gives up", function, weight=2):
-            account.faults.harm[function.wiring.component] += attempts
+            account.faults.charge(function, attempts)
             attempts = 0
         for attempt in range(attempts):
             _, error = account.lambda_.run(function, {"Records": batch})

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from fanfold.contract.limits import DAY, KB
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
 from fanfold_tools.memory.errors import AwsError, NotModelled, require
+from fanfold_tools.memory.faults import delivering
 from fanfold_tools.memory.services.lambda_ import THROTTLED
 from fanfold_tools.testing.aws_rules import compact
 
@@ -169,7 +170,8 @@ class StepFunctions:
                 "Execution": {"Id": execution.arn, "Name": execution.name},
             }
             try:
-                result = self._perform(state["Resource"], _fill(state["Parameters"], data, context))
+                with delivering(parameters := _fill(state["Parameters"], data, context)):
+                    result = self._perform(state["Resource"], parameters)
             except _TaskFailed as failed:
                 error, cause = failed.args
             else:

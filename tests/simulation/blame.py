@@ -1,0 +1,61 @@
+"""Which of the injected faults could have caused a dead letter."""
+
+import json
+
+from fanfold.contract.formats import decode
+from fanfold.transport.envelopes import unpacked
+
+
+class Blame:
+    def __init__(self, aws):
+        self._aws = aws
+        self._carried = []  # for each blow, the ids of the messages that it struck
+        self._forgiven = {}  # how many blows there had been at a message's last redrive
+
+    def blows_to(self, letter):
+        """Those that struck its message in its own function, or in one that works for that."""
+        blows = self._aws.faults.blows
+        self._carried += [set(_ids_in(blow.event)) for blow in blows[len(self._carried) :]]
+        own = {message.id for message in letter.messages}
+        first = self._forgiven.get((letter.where, letter.id), 0)
+        return [
+            blow
+            for blow, ids in zip(blows[first:], self._carried[first:], strict=True)
+            if _works_for(blow.function.wiring, letter) and (own & ids or _ROWS in ids)
+        ]
+
+    def attempts_lost(self, letter):
+        return sum(blow.attempts for blow in self.blows_to(letter))
+
+    def forgive(self, letter):
+        """A redrive gives it all of its attempts again."""
+        self._forgiven[letter.where, letter.id] = len(self._aws.faults.blows)
+
+
+# A stream's records name no message. They may stand for any work of the reducer that reads them.
+_ROWS = "the rows of a stream"
+
+
+def _works_for(wiring, letter):
+    helps = wiring.function in ("on_error", "fanfold-relay") or wiring.entry.startswith("loop")
+    return wiring.component == letter.component and (wiring.function == letter.function or helps)
+
+
+def _ids_in(event):
+    """The id of each message in an event, however AWS has wrapped it."""
+    match event:
+        case {"_fanfold": dict()}:
+            message = decode(event, "no id")
+            yield message.id
+            if isinstance(message.payload, list):
+                yield from (item.id for item in unpacked([message]))
+        case {"dynamodb": _}:
+            yield _ROWS
+        case {"messageId": delivery, "body": body}:
+            yield delivery  # a message that brings no id gets this one
+            yield from _ids_in(body)
+        case dict() | list():
+            for value in event.values() if isinstance(event, dict) else event:
+                yield from _ids_in(value)
+        case str() if event.startswith("{"):
+            yield from _ids_in(json.loads(event))
