@@ -3,7 +3,7 @@
 import json
 
 from fanfold.contract.formats import decode
-from fanfold.transport.envelopes import unpacked
+from fanfold.transport.envelopes import unpacked, unwrap
 
 
 class Blame:
@@ -49,6 +49,8 @@ def _ids_in(event):
             yield message.id
             if isinstance(message.payload, list):
                 yield from (item.id for item in unpacked([message]))
+        case {"detail-type": _, "id": str(delivery)}:
+            yield from (message.id for message in unwrap(event, delivery))
         case {"dynamodb": _}:
             yield _ROWS
         case {"messageId": delivery, "body": body}:
