@@ -76,9 +76,18 @@ class Account:
 
     def deploy(self, blueprint: Blueprint) -> None:
         self.blueprints.append(blueprint)
+        self.apply(blueprint)
+
+    def apply(self, blueprint: Blueprint) -> None:
+        """Make these resources. One that exists takes the new settings, and keeps what it holds."""
         self.arrivals = {arn: [] for arn in blueprint.destinations} | self.arrivals
         for service in self.services.values():
             service.deploy(blueprint)
+
+    def remove(self, blueprint: Blueprint) -> None:
+        """Delete these resources, with what they hold."""
+        for service in self.services.values():
+            service.remove(blueprint)
 
     def call(self, caller: Function | None, service: str, operation: str, request: Json) -> Any:
         if operation not in _BILLED_BY_SERVICE:

@@ -19,7 +19,7 @@ from fanfold_tools.testing.stack import is_destination, place_of
 from pulumi_fanfold.bundling import SOURCE_VARIABLE, Source, locate
 
 Json = dict[str, Any]
-_CONFIG = {"fanfold:advanced": {"build_for": "none"}}
+CONFIG_DEFAULTS = {"fanfold:advanced": {"build_for": "none"}}
 _REMEMBERED = 256
 _blueprints: dict[Hashable, "Blueprint"] = {}
 
@@ -133,7 +133,7 @@ def _run(
         project=name_after_function(program, [each.project for each in earlier]),
         stack=stack,
         config=config,
-        config_defaults=_CONFIG,
+        config_defaults=CONFIG_DEFAULTS,
     )
     stand_ins.accept(deployment)
     return deployment

@@ -88,7 +88,7 @@ class Faults:
                 return False
             if self.harm[function.wiring.component] >= self.most_for_a_component:
                 return False
-            if function is self.victim:
+            if self.victim and function.name == self.victim.name:
                 rate *= _VICTIMS_SHARE
         if self.world.random.random() >= rate * weight:
             return False

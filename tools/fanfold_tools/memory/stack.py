@@ -16,6 +16,7 @@ from fanfold_tools.memory.account import START, Account
 from fanfold_tools.memory.blueprint import Blueprint, blueprint_of
 from fanfold_tools.memory.client import Client
 from fanfold_tools.memory.services.function_urls import serve
+from fanfold_tools.memory.updates import State
 from fanfold_tools.mock_engine.deployment import DeployError, Resource
 from fanfold_tools.mock_engine.project import Program
 from fanfold_tools.operations import DeadLetter
@@ -55,7 +56,7 @@ class MemoryStack(Stack):
             raise DeployError(f"{_name(blueprint)} is already deployed. Give another stack name.")
         cloud = VirtualCloud(account, self.region)
         super().__init__(cloud.client, self.deployment.project, self.deployment.stack, cloud)
-        self._blueprint = blueprint
+        self._blueprint, self._state = blueprint, State(account, blueprint.deployment)
         account.deploy(blueprint)
         self._join(account.stacks)
 
@@ -64,6 +65,34 @@ class MemoryStack(Stack):
     ) -> Self:
         blueprint = blueprint_of(program, config, stack, self.account.blueprints)
         return type(self)(self.account, blueprint)
+
+    def update(self, program: Program, *, config: Mapping[str, Any] | None = None) -> None:
+        """Deploy a changed program over this one, with its work in flight, as `pulumi up` would.
+
+        It raises what the preview would, and has then changed nothing.
+
+        :param config: All of the config, and not only what has changed.
+        """
+        for _ in self.updating(program, config=config):
+            pass
+
+    def updating(
+        self, program: Program, *, config: Mapping[str, Any] | None = None
+    ) -> Iterator[Resource]:
+        """The same, but give each resource once it is changed, so that the update can stop."""
+        for resource in self._state.steps(
+            self._state.preview(program, config), self.account.world.random
+        ):
+            self._take_state()
+            yield resource
+        self._take_state()
+
+    def _take_state(self) -> None:
+        self.deployment, blueprints = self._state.deployment, self.account.blueprints
+        place = blueprints.index(self._blueprint)
+        blueprints[place] = self._blueprint = Blueprint(self.deployment)
+        for cached in ("_own_pointers", "manifests"):
+            vars(self).pop(cached, None)
 
     @property
     def now(self) -> datetime:

@@ -26,14 +26,17 @@ _IMAGES = {"NEW_IMAGE": ["New"], "OLD_IMAGE": ["Old"], "NEW_AND_OLD_IMAGES": ["N
 class Table:
     def __init__(self, outputs: Json) -> None:
         self.keys = _key_names(outputs)
-        self.indexes = {each["name"]: each for each in outputs.get("globalSecondaryIndexes", ())}
+        self.configure(outputs)
         self.partitions: dict[Any, dict[Any, Json]] = {}  # items by partition key and sort key
         self.readers: list[Callable[[str, Json], None]] = []  # of its stream
         self.writes: Counter[Any] = Counter()  # by partition key
-        self._images = _IMAGES.get(outputs.get("streamViewType", ""), [])
-        self._expiry = (outputs.get("ttl") or {}).get("attributeName")
         self._next_sweep = 0.0
         self._replaced: deque[tuple[float, Json, Json | None]] = deque()  # when, key and old item
+
+    def configure(self, outputs: Json) -> None:
+        self.indexes = {each["name"]: each for each in outputs.get("globalSecondaryIndexes", ())}
+        self._images = _IMAGES.get(outputs.get("streamViewType", ""), [])
+        self._expiry = (outputs.get("ttl") or {}).get("attributeName")
 
     def items(self) -> list[Json]:
         return [item for items in self.partitions.values() for item in items.values()]
@@ -99,10 +102,16 @@ class DynamoDB:
 
     def deploy(self, blueprint: Blueprint) -> None:
         for each in blueprint.of_kind("dynamodb:Table"):
-            self.tables[each["name"]] = Table(each)
+            self.tables.setdefault(each["name"], Table(each)).configure(each)
         for each in blueprint.of_kind("dynamodb:TableItem"):
             item = json.loads(each["item"])
             self.table(each["tableName"]).set(item, item)
+
+    def remove(self, blueprint: Blueprint) -> None:
+        for each in blueprint.of_kind("dynamodb:TableItem"):
+            self.table(each["tableName"]).set(json.loads(each["item"]), None)
+        for each in blueprint.of_kind("dynamodb:Table"):
+            del self.tables[each["name"]]
 
     def table(self, name_or_arn: str) -> Table:
         table = self.tables.get(name_or_arn.rpartition("/")[2])

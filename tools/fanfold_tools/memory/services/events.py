@@ -24,21 +24,26 @@ class EventBridge:
         self._region = ""
         self._arns: dict[str, str] = {}  # of the programs' buses, by name
         self._deleted: set[str] = set()
-        self._rules: dict[str, list[Json]] = defaultdict(list)  # by the bus's name
+        self._rules: dict[str, dict[str, Json]] = defaultdict(dict)  # by bus and name
+        self._targets: dict[tuple[str, str], dict[str, Json]] = defaultdict(dict)  # by bus and rule
 
     def deploy(self, blueprint: Blueprint) -> None:
         self._region = self._region or blueprint.region
         self._arns |= {bus["name"]: bus["arn"] for bus in blueprint.of_kind("cloudwatch:EventBus")}
+        self._deleted -= {bus["name"] for bus in blueprint.of_kind("cloudwatch:EventBus")}
         for rule in blueprint.of_kind("cloudwatch:EventRule"):
-            if rule.get("eventPattern") and rule.get("state") != "DISABLED":
-                targets = blueprint.of_kind("cloudwatch:EventTarget")
-                self._rules[_name(rule.get("eventBusName"))].append(
-                    {
-                        "arn": rule["arn"],
-                        "pattern": json.loads(rule["eventPattern"]),
-                        "targets": [each for each in targets if each["rule"] == rule["name"]],
-                    }
-                )
+            is_on = rule.get("eventPattern") and rule.get("state") != "DISABLED"
+            pattern = json.loads(rule["eventPattern"]) if is_on else None
+            self._rules[_bus_of(rule)][rule["name"]] = {"arn": rule["arn"], "pattern": pattern}
+        for target in blueprint.of_kind("cloudwatch:EventTarget"):
+            self._targets[_bus_of(target), target["rule"]][target["targetId"]] = target
+
+    def remove(self, blueprint: Blueprint) -> None:
+        self._deleted |= {bus["name"] for bus in blueprint.of_kind("cloudwatch:EventBus")}
+        for rule in blueprint.of_kind("cloudwatch:EventRule"):
+            self._rules[_bus_of(rule)].pop(rule["name"], None)
+        for target in blueprint.of_kind("cloudwatch:EventTarget"):
+            self._targets[_bus_of(target), target["rule"]].pop(target["targetId"], None)
 
     def describe_event_bus(self, caller: Caller, Name: str = "default") -> Json:
         """A bus that no program made is taken to exist, until it is deleted."""
@@ -101,8 +106,9 @@ class EventBridge:
             return
         if bus in self._arns:
             self.account.note_arrival(self._arns[bus], compact(event["detail"]))
-        for rule in self._rules[bus]:
-            for target in rule["targets"] if matches(rule["pattern"], event) else ():
+        for name, rule in self._rules[bus].items():
+            is_matched = rule["pattern"] and matches(rule["pattern"], event)
+            for target in self._targets[bus, name].values() if is_matched else ():
                 for _ in self.account.faults.copies():
                     self.world.later(
                         self.world.delay(), self._deliver, rule, target, event, is_forwarded
@@ -128,6 +134,10 @@ class EventBridge:
 
 def _name(bus: str | None) -> str:
     return (bus or "default").rpartition(":event-bus/")[2]
+
+
+def _bus_of(resource: Json) -> str:
+    return _name(resource.get("eventBusName"))
 
 
 def _refusal(code: str, message: str) -> Json:

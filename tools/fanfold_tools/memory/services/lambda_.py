@@ -46,25 +46,48 @@ class Lambda:
         self.functions: dict[str, Function] = {}  # by name
         self.mappings: dict[str, Mapping] = {}  # by UUID
         self.invocations: Counter[str] = Counter()  # by "component.function"
-        self._reserved: dict[Function, int | None] = {}
+        self._deleted: set[str] = set()
+        # These are by the function's name.
+        self._reserved: dict[str, int | None] = {}
         self._invoke_configs: dict[str, Json] = {}
-        self._running: Counter[Function] = Counter()
+        self._running: Counter[str] = Counter()
+        self._throttled: dict[str, deque[Callable[[], None]]] = defaultdict(deque)
+        # An update makes a new `Function`, which starts with no warm sandbox.
         self._idle: dict[Function, list[Sandbox]] = defaultdict(list)
-        self._throttled: dict[Function, deque[Callable[[], None]]] = defaultdict(deque)
 
     def deploy(self, blueprint: Blueprint) -> None:
-        self.functions |= {function.name: function for function in blueprint.functions}
-        self._reserved |= {function: function.reserved for function in blueprint.functions}
+        """A setting that the program has not changed stays as an operator may have left it."""
+        for function in blueprint.functions:
+            old, self.functions[function.name] = self.functions.get(function.name), function
+            if not old or old.reserved != function.reserved:
+                self.put_function_concurrency(None, function.name, function.reserved)
         for config in blueprint.of_kind("lambda:FunctionEventInvokeConfig"):
             self._invoke_configs[_name(config["functionName"])] = config
         for outputs in blueprint.of_kind("lambda:EventSourceMapping"):
-            if function := self.functions.get(_name(outputs["functionName"])):
-                is_queue = outputs["eventSourceArn"].split(":")[2] == "sqs"
-                mapping = (QueueMapping if is_queue else StreamMapping)(
-                    self.account, function, outputs
-                )
-                mapping.enable(outputs.get("enabled", True))
-                self.mappings[mapping.uuid] = mapping
+            if reader := self.functions.get(_name(outputs["functionName"])):
+                self._map(reader, outputs)
+
+    def _map(self, function: Function, outputs: Json) -> None:
+        is_enabled = outputs.get("enabled", True)
+        if mapping := self.mappings.get(outputs.get("uuid") or outputs["id"]):
+            if mapping.outputs.get("enabled", True) == is_enabled:
+                is_enabled = mapping.is_enabled
+            mapping.configure(function, outputs)
+        else:
+            is_queue = outputs["eventSourceArn"].split(":")[2] == "sqs"
+            mapping = (QueueMapping if is_queue else StreamMapping)(self.account, function, outputs)
+            self.mappings[mapping.uuid] = mapping
+        mapping.enable(is_enabled)
+
+    def remove(self, blueprint: Blueprint) -> None:
+        for outputs in blueprint.of_kind("lambda:EventSourceMapping"):
+            if mapping := self.mappings.pop(outputs.get("uuid") or outputs["id"], None):
+                mapping.enable(False)
+        for config in blueprint.of_kind("lambda:FunctionEventInvokeConfig"):
+            self._invoke_configs.pop(_name(config["functionName"]), None)
+        for function in blueprint.functions:
+            del self.functions[function.name]
+            self._deleted.add(function.name)
 
     def function(self, name_or_arn: str) -> Function:
         if _name(name_or_arn) not in self.functions:
@@ -98,15 +121,15 @@ class Lambda:
         )
 
     def get_function_concurrency(self, caller: Caller, FunctionName: str) -> Json:
-        reserved = self._reserved[self.function(FunctionName)]
+        reserved = self._reserved[self.function(FunctionName).name]
         return {} if reserved is None else {"ReservedConcurrentExecutions": reserved}
 
     def put_function_concurrency(
         self, caller: Caller, FunctionName: str, ReservedConcurrentExecutions: int | None
     ) -> Json:
         function = self.function(FunctionName)
-        self._reserved[function] = ReservedConcurrentExecutions
-        for waiting in self._throttled.pop(function, ()):
+        self._reserved[function.name] = ReservedConcurrentExecutions
+        for waiting in self._throttled.pop(function.name, ()):
             self.world.spawn(0, waiting)
         return self.get_function_concurrency(caller, FunctionName)
 
@@ -139,6 +162,8 @@ class Lambda:
 
     def enqueue(self, name_or_arn: str, payload: str) -> None:
         """Accept an asynchronous invocation. A function that fanfold did not make is not run."""
+        if _name(name_or_arn) in self._deleted - self.functions.keys():
+            raise AwsError("ResourceNotFoundException", f"Function not found: {name_or_arn}")
         if function := self.functions.get(_name(name_or_arn)):
             event = _Event(function, payload, self.world.token(), self.world.now)
             for _ in self.account.faults.copies():
@@ -146,12 +171,15 @@ class Lambda:
 
     def run(self, function: Function, event: Any, request_id: str = "") -> Outcome:
         """From a process: invoke the function, and wait for it."""
+        if function.name not in self.functions:
+            return Outcome(error={"errorType": "ResourceNotFoundException", "errorMessage": ""})
+        function = self.functions[function.name]  # as it is now
         if self._is_full(function):
             return Outcome(error={"errorType": THROTTLED, "errorMessage": "Rate Exceeded."})
         sandbox = self._sandbox(function)
         self.account.calls["lambda:Invoke"] += 1
         self.invocations[str(function)] += 1
-        self._running[function] += 1
+        self._running[function.name] += 1
         try:
             with delivering(event):
                 outcome = Outcome(sandbox.invoke(event, request_id or self.world.token()))
@@ -162,16 +190,16 @@ class Lambda:
             self.world.note(sandbox, "fails with", repr(error))
             outcome = Outcome(error={"errorType": type(error).__name__, "errorMessage": str(error)})
         finally:
-            self._running[function] -= 1
-            if waiting := self._throttled.get(function):
+            self._running[function.name] -= 1
+            if waiting := self._throttled.get(function.name):
                 self.world.spawn(0, waiting.popleft())
         sandbox.idle_since = self.world.now
         self._idle[function].append(sandbox)
         return outcome
 
     def _is_full(self, function: Function) -> bool:
-        reserved = self._reserved[function]
-        return reserved is not None and self._running[function] >= reserved
+        reserved = self._reserved[function.name]
+        return reserved is not None and self._running[function.name] >= reserved
 
     def _sandbox(self, function: Function) -> Sandbox:
         idle = self._idle[function]
@@ -182,15 +210,17 @@ class Lambda:
 
     def _attempt(self, event: _Event, attempts: int = 0) -> None:
         function, config = event.function, self._invoke_configs.get(event.function.name, {})
+        if function.name not in self.functions:  # its events are deleted with it
+            return
         oldest = config.get("maximumEventAgeInSeconds", LAMBDA_MAX_EVENT_AGE)
-        if self._reserved[function] == 0:
+        if self._reserved[function.name] == 0:
             self._give_up(event, "ZeroReservedConcurrency", attempts)
         elif self.world.now - event.accepted > oldest or self._waits_too_long(event):
             self._give_up(event, "EventAgeExceeded", attempts)
-            if waiting := self._throttled.get(function):  # it may have had the free place
+            if waiting := self._throttled.get(function.name):  # it may have had the free place
                 self.world.spawn(0, waiting.popleft())
         elif self._is_full(function):
-            self._throttled[function].append(partial(self._attempt, event, attempts))
+            self._throttled[function.name].append(partial(self._attempt, event, attempts))
         elif error := self.run(function, json.loads(event.payload), event.request_id).error:
             attempts += 1
             if attempts > config.get("maximumRetryAttempts", LAMBDA_MAX_RETRIES):
@@ -199,7 +229,7 @@ class Lambda:
                 self.world.spawn(60 * attempts, self._attempt, event, attempts)
 
     def _waits_too_long(self, event: _Event) -> bool:
-        if self._reserved[event.function] is None:
+        if self._reserved[event.function.name] is None:
             return False
         with delivering(event.payload):
             return self.account.faults.strikes("waited too long", event.function, weight=5)

@@ -20,6 +20,10 @@ class Logs:
     def deploy(self, blueprint: Blueprint) -> None:
         """A log group needs no making: it is known by its function's name."""
 
+    def remove(self, blueprint: Blueprint) -> None:
+        for each in blueprint.of_kind("cloudwatch:LogGroup"):
+            self.lines.pop(each["name"].removeprefix("/aws/lambda/"), None)
+
     def write(self, function: Function, line: str) -> None:
         self.lines[function.name].append((self.world.now, line))
 

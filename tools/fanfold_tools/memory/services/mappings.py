@@ -34,13 +34,20 @@ class Pace(NamedTuple):
 
 
 class Mapping:
+    _usual_size = 100
+
     def __init__(self, account: "Account", function: Function, outputs: Json) -> None:
-        self.account, self.world, self.function = account, account.world, function
-        self.outputs = outputs
+        self.account, self.world = account, account.world
         self.uuid: str = outputs.get("uuid") or outputs["id"]
         self.source: str = outputs["eventSourceArn"]
-        self.window: int = outputs.get("maximumBatchingWindowInSeconds", 0)
         self.is_enabled = False
+        self.configure(function, outputs)
+
+    def configure(self, function: Function, outputs: Json) -> None:
+        self.function, self.outputs = function, outputs
+        self.window: int = outputs.get("maximumBatchingWindowInSeconds", 0)
+        self._size: int = outputs.get("batchSize", self._usual_size)
+        self._limit = (outputs.get("scalingConfig") or {}).get("maximumConcurrency", math.inf)
         filters = outputs.get("filterCriteria", {}).get("filters", ())
         self._patterns = [json.loads(each["pattern"]) for each in filters]
 
@@ -57,12 +64,12 @@ class Mapping:
 
 
 class QueueMapping(Mapping):
+    _usual_size = BATCH_ENTRIES
+
     def __init__(self, account: "Account", function: Function, outputs: Json) -> None:
         super().__init__(account, function, outputs)
         self._queue = account.sqs.queue(self.source)
         self._queue.has_a_mapping = True
-        self._size: int = outputs.get("batchSize", BATCH_ENTRIES)
-        self._limit = (outputs.get("scalingConfig") or {}).get("maximumConcurrency", math.inf)
         self._consumers = 0
         self._starting = 0  # of the consumers, those that have yet to ask for a batch
         self._busy_since = 0.0
@@ -136,6 +143,9 @@ class QueueMapping(Mapping):
                 deleted += 1
             elif queue.holder_of(receipt) and message.is_hidden and not message.reveal:
                 queue.hide(message, received + queue.visibility - self.world.now)
+        # A mapping that has taken this one's place may be waiting for the end of a FIFO batch.
+        for wake in () if self.is_enabled else queue.readers:
+            wake()
         if deleted:
             account.calls["sqs:DeleteMessageBatch"] += math.ceil(deleted / BATCH_ENTRIES)
 
@@ -176,7 +186,6 @@ class StreamMapping(Mapping):
 
     def __init__(self, account: "Account", function: Function, outputs: Json) -> None:
         super().__init__(account, function, outputs)
-        self._size: int = outputs.get("batchSize", 100)
         self._shards: list[deque[Json]] = [deque() for _ in range(account.pace.shards)]
         self._being_read: set[int] = set()
         account.dynamodb.table(self.source.split("/")[1]).readers.append(self._record)

@@ -57,19 +57,23 @@ class Queue:
         self.account, self.world = account, account.world
         self.arn: str = outputs["arn"]
         self.is_fifo = self.arn.endswith(".fifo")
-        self.visibility: int = outputs.get("visibilityTimeoutSeconds", 30)
-        self.redrive: Json = json.loads(outputs.get("redrivePolicy") or "{}")
+        self.redrive: Json = {}
+        self.configure(outputs)
         self.messages: dict[Queued, None] = {}  # an ordered set
         # The mappings that read it. With none, no message in it counts as work.
         self.readers: list[Callable[[], None]] = []
         self.has_a_mapping = False  # even one that is switched off
-        self._outputs = outputs
-        self._holds_timers = (outputs.get("tags") or {}).get("fanfold:delayed") == "timers"
         self._visible: deque[Queued] = deque()  # of a standard queue
         self._groups: dict[str, deque[Queued]] = {}  # of a FIFO queue
         self._in_flight: Counter[str] = Counter()  # by FIFO group
         self._receipts: dict[str, Queued] = {}
         self._seen: dict[str, float] = {}  # when each deduplication id was first sent
+
+    def configure(self, outputs: Json) -> None:
+        self._outputs = outputs
+        self._holds_timers = (outputs.get("tags") or {}).get("fanfold:delayed") == "timers"
+        self.visibility: int = outputs.get("visibilityTimeoutSeconds", 30)
+        self.redrive = json.loads(outputs.get("redrivePolicy") or "{}") or self.redrive
 
     def send(self, entry: Json) -> str:
         body, attributes = entry["MessageBody"], entry.get("MessageAttributes") or {}

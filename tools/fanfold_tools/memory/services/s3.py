@@ -55,19 +55,23 @@ class S3:
     def __init__(self, account: "Account") -> None:
         self.account, self.world = account, account.world
         self.buckets: dict[str, _Bucket] = defaultdict(_Bucket)
+        self._deleted: set[str] = set()
 
     def deploy(self, blueprint: Blueprint) -> None:
         for each in blueprint.of_kind("s3:Bucket", "s3:BucketV2"):
-            bucket = self.buckets[each.get("bucket") or each["id"]] = _Bucket(notification={})
+            name = each.get("bucket") or each["id"]
+            self._deleted.discard(name)
+            bucket = self.buckets.setdefault(name, _Bucket(notification={}))
             # Older programs give this as an argument of the bucket, and newer ones as a resource.
             versionings = [each.get("versioning", {}), *each.get("versionings", ())]
             if any(versioning.get("enabled") for versioning in versionings):
-                bucket.versions = {}
+                bucket.versions = bucket.versions or {}
         for each in blueprint.of_kind("s3:BucketNotification"):
             self.buckets[each["bucket"]].notification = each
         for each in blueprint.of_kind("s3:BucketVersioning", "s3:BucketVersioningV2"):
             if each["versioningConfiguration"]["status"] == "Enabled":
-                self.buckets[each["bucket"]].versions = {}
+                bucket = self.buckets[each["bucket"]]
+                bucket.versions = bucket.versions or {}
         for each in blueprint.of_kind("s3:BucketLifecycleConfiguration"):
             self.buckets[each["bucket"]].expiries = [
                 (rule.get("filter", rule).get("prefix", ""), rule["expiration"]["days"])
@@ -78,6 +82,17 @@ class S3:
             with chdir(blueprint.deployment.folder):
                 data = object_body(each["key"], each)
             self.buckets[each["bucket"]].objects[each["key"]] = _Object(data, self.world.now)
+
+    def remove(self, blueprint: Blueprint) -> None:
+        for each in blueprint.of_kind("s3:BucketNotification"):
+            self.buckets[each["bucket"]].notification = {}
+        for each in blueprint.of_kind("s3:BucketLifecycleConfiguration"):
+            self.buckets[each["bucket"]].expiries = []
+        for each in blueprint.of_kind("s3:BucketObject", "s3:BucketObjectv2"):
+            self.buckets[each["bucket"]].objects.pop(each["key"], None)
+        for each in blueprint.of_kind("s3:Bucket", "s3:BucketV2"):
+            self._deleted.add(name := each.get("bucket") or each["id"])
+            del self.buckets[name]
 
     def put_object(
         self,
@@ -174,6 +189,8 @@ class S3:
         return {"EventBridgeConfiguration": {}} if is_on else {}
 
     def _current(self, name: str, key: str) -> _Object | None:
+        if name in self._deleted:
+            raise AwsError("NoSuchBucket", name)
         bucket = self.buckets[name]
         if found := bucket.objects.get(key):
             age = self.world.now - found.written - self.account.expiry_lag

@@ -36,6 +36,7 @@ class Scheduler:
 
     def deploy(self, blueprint: Blueprint) -> None:
         for each in blueprint.of_kind("scheduler:Schedule"):
+            self._discard(each["arn"].partition("/")[2])
             if each.get("state") != "DISABLED":
                 now, target = self.world.now, each["target"]
                 zone = each.get("scheduleExpressionTimezone", "UTC")
@@ -44,6 +45,17 @@ class Scheduler:
                 group_id = target.get("sqsParameters", {}).get("messageGroupId")
                 name, text = each["arn"].partition("/")[2], target.get("input", "{}")
                 self._add(_Schedule(name, times, target["arn"], text, dlq, group_id))
+
+    def remove(self, blueprint: Blueprint) -> None:
+        for each in blueprint.of_kind("scheduler:Schedule"):
+            self._discard(each["arn"].partition("/")[2])
+        for group in blueprint.of_kind("scheduler:ScheduleGroup"):
+            for name in [each for each in self.schedules if each.startswith(f"{group['name']}/")]:
+                self._discard(name)
+
+    def _discard(self, name: str) -> None:
+        if schedule := self.schedules.pop(name, None):
+            self.world.cancel(schedule.next_firing)
 
     def create_schedule(
         self,
@@ -71,7 +83,7 @@ class Scheduler:
     def delete_schedule(self, caller: Caller, Name: str, GroupName: str = "default") -> Json:
         if f"{GroupName}/{Name}" not in self.schedules:
             raise AwsError("ResourceNotFoundException", f"Schedule {Name} does not exist.")
-        self.world.cancel(self.schedules.pop(f"{GroupName}/{Name}").next_firing)
+        self._discard(f"{GroupName}/{Name}")
         return {}
 
     def list_schedules(self, caller: Caller, GroupName: str = "default", **paging: Any) -> Json:

@@ -24,7 +24,9 @@ _RAW_ATTRIBUTES = 10
 class SNS:
     def __init__(self, account: "Account") -> None:
         self.account, self.world = account, account.world
-        self._subscriptions: dict[str, list[Json]] = defaultdict(list)  # by topic
+        # By topic and endpoint. As in SNS, to subscribe an endpoint again changes its subscription.
+        self._subscriptions: dict[str, dict[str, Json]] = defaultdict(dict)
+        self._deleted: set[str] = set()
 
     def deploy(self, blueprint: Blueprint) -> None:
         for each in blueprint.of_kind("sns:TopicSubscription"):
@@ -32,23 +34,29 @@ class SNS:
                 name: json.loads(each.get(name) or "{}")
                 for name in ("filterPolicy", "redrivePolicy")
             }
-            self._subscriptions[each["topic"]].append(each | policies)
+            self._subscriptions[each["topic"]][each["endpoint"]] = each | policies
+        self._deleted -= {each["arn"] for each in blueprint.of_kind("sns:Topic")}
+
+    def remove(self, blueprint: Blueprint) -> None:
+        for each in blueprint.of_kind("sns:TopicSubscription"):
+            self._subscriptions[each["topic"]].pop(each["endpoint"], None)
+        for each in blueprint.of_kind("sns:Topic"):
+            self._subscriptions.pop(each["arn"], None)
+            self._deleted.add(each["arn"])
 
     def subscribe(
         self, caller: Caller, TopicArn: str, Protocol: str, Endpoint: str, Attributes: Any = ()
     ) -> Json:
         given, name = dict(Attributes), self.world.token()
-        self._subscriptions[TopicArn].append(
-            {
-                "id": name,
-                "protocol": Protocol,
-                "endpoint": Endpoint,
-                "rawMessageDelivery": given.get("RawMessageDelivery") == "true",
-                "filterPolicy": json.loads(given.get("FilterPolicy", "{}")),
-                "filterPolicyScope": given.get("FilterPolicyScope"),
-                "redrivePolicy": json.loads(given.get("RedrivePolicy", "{}")),
-            }
-        )
+        self._subscriptions[TopicArn][Endpoint] = {
+            "id": name,
+            "protocol": Protocol,
+            "endpoint": Endpoint,
+            "rawMessageDelivery": given.get("RawMessageDelivery") == "true",
+            "filterPolicy": json.loads(given.get("FilterPolicy", "{}")),
+            "filterPolicyScope": given.get("FilterPolicyScope"),
+            "redrivePolicy": json.loads(given.get("RedrivePolicy", "{}")),
+        }
         return {"SubscriptionArn": f"{TopicArn}:{name}"}
 
     def list_subscriptions_by_topic(self, caller: Caller, TopicArn: str) -> Json:
@@ -59,7 +67,7 @@ class SNS:
                 "Protocol": each["protocol"],
                 "Endpoint": each["endpoint"],
             }
-            for each in self._subscriptions[TopicArn]
+            for each in self._subscriptions[TopicArn].values()
         ]
         return {"Subscriptions": listed}
 
@@ -80,12 +88,14 @@ class SNS:
         return each_entry(self.account, caller, entries, lambda e: self._publish(TopicArn, e))
 
     def _publish(self, topic: str, entry: Json) -> str:
+        if topic in self._deleted:
+            raise AwsError("NotFound", "Topic does not exist")
         values = _values(entry)
         require(entry["Message"], "Empty message.", "InvalidParameter")
         is_fifo, message_id = topic.endswith(".fifo"), self.world.token()
         require(not is_fifo or "MessageGroupId" in entry, "It needs a group.", "InvalidParameter")
         self.account.note_arrival(topic, entry["Message"])
-        for each in self._subscriptions[topic]:
+        for each in self._subscriptions[topic].values():
             if policy := each["filterPolicy"]:
                 on_body = each.get("filterPolicyScope") == "MessageBody"
                 subject = json_or_text(entry["Message"]) if on_body else values
@@ -100,7 +110,7 @@ class SNS:
         if subscription["protocol"] == "lambda":
             body = json.dumps(self._envelope(topic, message_id, entry, for_lambda=True))
             event = f'{{"Records":[{{"EventSource":"aws:sns","Sns":{body}}}]}}'
-            self.account.lambda_.enqueue(endpoint, event)
+            self._send(subscription, event, body)
             return
         if subscription["protocol"] != "sqs":  # an e-mail or a URL: nothing leaves the process
             return
@@ -115,13 +125,16 @@ class SNS:
             by_content = hashlib.sha256(entry["Message"].encode()).hexdigest()
             more["MessageGroupId"] = entry["MessageGroupId"]
             more["MessageDeduplicationId"] = entry.get("MessageDeduplicationId", by_content)
+        self._send(subscription, body, body, **more)
+
+    def _send(self, subscription: Json, body: str, letter: str, **more: Any) -> None:
         try:
-            self.account.deliver(endpoint, body, **more)
+            self.account.deliver(subscription["endpoint"], body, **more)
         except AwsError as error:
             cause = error.response["Error"]
             notes = {"ErrorCode": cause["Code"], "ErrorMessage": cause["Message"]}
             queue = subscription["redrivePolicy"].get("deadLetterTargetArn")
-            self.account.dead_letter(queue, body, notes)
+            self.account.dead_letter(queue, letter, notes)
 
     def _envelope(self, topic: str, message_id: str, entry: Json, for_lambda: bool = False) -> Json:
         attributes = {}

@@ -24,17 +24,33 @@ class SQS:
     def __init__(self, account: "Account") -> None:
         self.account, self.world = account, account.world
         self._queues: dict[str, Queue] = {}  # by name
+        self._deleted: set[str] = set()
         self._counted: dict[Queue, tuple[float, list[int]]] = {}
 
     def deploy(self, blueprint: Blueprint) -> None:
         for outputs in blueprint.of_kind("sqs:Queue"):
-            self._queues[outputs["name"]] = Queue(self.account, outputs)
+            if queue := self._queues.get(outputs["name"]):
+                queue.configure(outputs)
+            else:
+                self._queues[outputs["name"]] = Queue(self.account, outputs)
+            self._deleted.discard(outputs["name"])
         for policy in blueprint.of_kind("sqs:RedrivePolicy"):
             self.queue(policy["queueUrl"]).redrive = json.loads(policy["redrivePolicy"])
+
+    def remove(self, blueprint: Blueprint) -> None:
+        for policy in blueprint.of_kind("sqs:RedrivePolicy"):
+            self.queue(policy["queueUrl"]).redrive = {}
+        for outputs in blueprint.of_kind("sqs:Queue"):
+            queue = self._queues.pop(outputs["name"])
+            self._deleted.add(outputs["name"])
+            for message in list(queue.messages):
+                queue.delete(message)
 
     def queue(self, address: str) -> Queue:
         """The queue with this URL or ARN. One that no program made is taken to exist."""
         name = address.rpartition("/" if "/" in address else ":")[2]
+        if name in self._deleted:
+            raise AwsError("AWS.SimpleQueueService.NonExistentQueue", f"{name} does not exist.")
         if name not in self._queues:
             arn = address if address.startswith("arn:") else f"arn:aws:sqs:::{name}"
             self._queues[name] = Queue(self.account, {"arn": arn, "maxMessageSize": SQS_BYTES})

@@ -14,6 +14,10 @@ class SSM:
         for each in blueprint.of_kind("ssm:Parameter"):
             self._values[each["name"]] = each.get("value") or each.get("insecureValue", "")
 
+    def remove(self, blueprint: Blueprint) -> None:
+        for each in blueprint.of_kind("ssm:Parameter"):
+            self._values.pop(each["name"], None)
+
     def get_parameter(self, caller: Caller, Name: str, WithDecryption: bool = False) -> Json:
         if Name not in self._values:
             raise AwsError("ParameterNotFound", Name)

@@ -72,11 +72,20 @@ class StepFunctions:
         for each in blueprint.of_kind("sfn:StateMachine"):
             self._definitions[each["arn"]] = json.loads(each["definition"])
 
+    def remove(self, blueprint: Blueprint) -> None:
+        for each in blueprint.of_kind("sfn:StateMachine"):
+            del self._definitions[each["arn"]]
+            for execution in self.executions.values():
+                if execution.machine == each["arn"] and execution.status == "RUNNING":
+                    execution.status = "ABORTED"
+
     def start_execution(
         self, caller: Caller, stateMachineArn: str, name: str = "", input: str = "{}"
     ) -> Json:
         require(len(name) <= 80, "A name holds 80 characters.", "InvalidName")
         require(len(input.encode()) <= _STATE_BYTES, "An input holds 256 KB.")
+        if stateMachineArn not in self._definitions:
+            raise AwsError("StateMachineDoesNotExist", stateMachineArn)
         name = name or self.world.token()
         new = Execution(stateMachineArn, name, input, self.world.now, json.loads(input))
         old = self.executions.setdefault(new.arn, new)
@@ -112,7 +121,8 @@ class StepFunctions:
         return {"events": [{"stateEnteredEventDetails": entered}]}
 
     def _execute(self, execution: Execution) -> None:
-        definition = self._definitions[execution.machine]
+        if not (definition := self._definitions.get(execution.machine)):
+            return
         name = definition["StartAt"]
         try:
             while True:
@@ -200,7 +210,10 @@ class StepFunctions:
             return account.sqs.send_message(None, **parameters)
         if not resource.endswith(":lambda:invoke"):
             raise NotModelled(f"The memory stack has no task {resource}.")
-        function = account.lambda_.function(parameters["FunctionName"])
+        try:
+            function = account.lambda_.function(parameters["FunctionName"])
+        except AwsError as gone:
+            raise _TaskFailed("Lambda.ResourceNotFoundException", str(gone)) from None
         if account.faults.strikes("throttle", function):
             raise _TaskFailed(f"Lambda.{THROTTLED}", "Rate exceeded")
         # The function gets a copy, since it may change its event and then be tried again.

@@ -1,0 +1,139 @@
+"""Deploys a changed program over a stack that is at work, one resource at a time as Pulumi does."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from graphlib import TopologicalSorter
+from random import Random
+from typing import TYPE_CHECKING, Any
+
+from fanfold_tools.memory.blueprint import CONFIG_DEFAULTS, Blueprint
+from fanfold_tools.mock_engine import stand_ins
+from fanfold_tools.mock_engine.deployment import DeployError, Deployment, Resource, kind
+from fanfold_tools.mock_engine.engine import run_program
+from fanfold_tools.mock_engine.naming import NAMING, invent
+from fanfold_tools.mock_engine.project import Program
+
+if TYPE_CHECKING:
+    from fanfold_tools.memory.account import Account
+
+# AWS cannot change these inputs in place. A change of name or of region replaces a resource too.
+_FIXED = {
+    "cloudwatch:EventRule": ("eventBusName",),
+    "cloudwatch:EventTarget": ("rule", "eventBusName"),
+    "dynamodb:Table": ("hashKey", "rangeKey"),
+    "lambda:EventSourceMapping": ("eventSourceArn",),
+    "lambda:FunctionEventInvokeConfig": ("functionName",),
+    "lambda:FunctionUrl": ("functionName",),
+    "s3:BucketObject": ("bucket", "key"),
+    "s3:BucketObjectv2": ("bucket", "key"),
+    "scheduler:Schedule": ("groupName",),
+    "sns:Topic": ("fifoTopic",),
+    "sns:TopicSubscription": ("topic", "protocol", "endpoint"),
+    "sqs:Queue": ("fifoQueue",),
+}
+
+
+class State:
+    """What exists of one stack. After an update that stopped, that is a mix of two programs."""
+
+    def __init__(self, account: "Account", deployment: Deployment) -> None:
+        self._account, self.deployment = account, deployment
+        self._replaced: list[Resource] = []  # they have a successor, and are yet to be deleted
+        self._updates = 0
+
+    def preview(self, program: Program, config: Mapping[str, Any] | None) -> Deployment:
+        """What the program would make of the stack. It raises what Pulumi's preview would."""
+        old = self.deployment
+        self._updates += 1
+        others = [each.deployment for each in self._account.blueprints]
+        new = run_program(
+            program,
+            create=self._outputs,
+            earlier=[each for each in others if _name(each) != _name(old)],
+            project=old.project,
+            stack=old.stack,
+            config=config,
+            config_defaults=CONFIG_DEFAULTS,
+        )
+        if new.project != old.project:
+            raise DeployError(f"The stack is of the project {old.project}, not {new.project}.")
+        stand_ins.accept(new)
+        kept = set(map(_identity, new.resources))
+        for each in old.resources:
+            if each.protect and each.custom and _identity(each) not in kept:
+                raise DeployError(
+                    f"{each.label} is protected, so it cannot be deleted or replaced."
+                )
+        return new
+
+    def steps(self, new: Deployment, random: Random) -> Iterator[Resource]:
+        """Make each change, and then each deletion, in an order that the dependencies allow."""
+        old, account = self.deployment, self._account
+        before = {_identity(each): each for each in [*old.resources, *self._replaced]}
+        doomed = {key: before[key] for key in before.keys() - map(_identity, new.resources)}
+        for resource in _in_order(new.resources, random):
+            former = old.former_self(resource)
+            if former and _identity(former) in doomed:
+                self._replaced.append(former)
+            self._keep([*self._without(former), resource])
+            was = before.get(_identity(resource))
+            # A function's code may have changed on the disk, where no input shows it.
+            if not was or was.outputs != resource.outputs or kind(resource) == "lambda:Function":
+                account.apply(Blueprint(replace(new, resources=[resource])))
+                yield resource
+        for resource in reversed(_in_order(list(doomed.values()), random)):
+            self._keep(self._without(resource))
+            self._replaced = [each for each in self._replaced if each is not resource]
+            account.remove(Blueprint(replace(old, resources=[resource])))
+            yield resource
+        self.deployment, self._replaced = new, []
+
+    def _without(self, resource: Resource | None) -> list[Resource]:
+        return [each for each in self.deployment.resources if each is not resource]
+
+    def _keep(self, resources: list[Resource]) -> None:
+        self.deployment = replace(self.deployment, resources=resources)
+
+    def _outputs(self, resource: Resource) -> dict[str, Any]:
+        """A resource that is kept keeps its name. Any other gets one that was never used."""
+        former, naming = self.deployment.former_self(resource), NAMING.get(kind(resource))
+        if resource.read:
+            return invent(resource)
+        if not former or _is_replaced(former, resource):
+            return invent(replace(resource, urn=f"{resource.urn} {self._updates}"))
+        name = {naming.key: former.outputs[naming.key]} if naming else {}
+        made_up = {k: v for k, v in former.outputs.items() if k in ("id", "urlId", "functionUrl")}
+        return invent(replace(resource, inputs=resource.inputs | name)) | made_up
+
+
+def _name(deployment: Deployment) -> tuple[str, str]:
+    return deployment.project, deployment.stack
+
+
+def _identity(resource: Resource) -> tuple[str, ...]:
+    """Two resources with the same identity are one thing in AWS."""
+    fixed = (json.dumps(resource.inputs.get(name)) for name in _FIXED.get(kind(resource), ()))
+    return resource.type, resource.region, resource.id or resource.urn, *fixed
+
+
+def _is_replaced(former: Resource, later: Resource) -> bool:
+    naming = NAMING.get(kind(later))
+    is_renamed = naming and later.inputs.get(naming.key) != former.inputs.get(naming.key)
+    return bool(is_renamed) or _identity(former) != _identity(replace(later, id=former.id))
+
+
+def _in_order(resources: Sequence[Resource], random: Random) -> list[Resource]:
+    """Each comes after what it depends on, and otherwise by chance."""
+    resources = sorted(resources, key=lambda each: (each.urn, each.id))
+    urns = {each.urn for each in resources}
+    sorter = TopologicalSorter({r.urn: sorted(urns & {*r.dependencies}) for r in resources})
+    sorter.prepare()
+    ready: list[str] = []
+    places: dict[str, int] = {}
+    while sorter.is_active():
+        ready += sorter.get_ready()
+        urn = ready.pop(random.randrange(len(ready)))
+        places[urn] = len(places)
+        sorter.done(urn)
+    return sorted(resources, key=lambda each: places[each.urn])
