@@ -25,16 +25,16 @@ test-oldest: $(READY)
 engine: $(READY)
 	@engine/install
 
-# These tests mostly wait for the provider, so there are more workers than cores.
+# These tests mostly wait for the provider, so each file gets a worker of its own.
 test-engine: engine
-	$(BIN)/pytest -q -n 8 --dist loadgroup --durations 10 tests/engine
+	$(BIN)/pytest -q -n $(words $(wildcard tests/engine/test_*.py)) --dist loadfile --durations 10 tests/engine
 
 lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
-	$(BIN)/mypy stacks/digest/app stacks/digest/*.py
+	$(BIN)/mypy stacks/digest/app stacks/digest/smoke_app stacks/digest/*.py
 	for example in $(filter-out stacks/digest,$(wildcard stacks/*)); do $(BIN)/mypy $$example || exit; done
 
 faults: $(READY)

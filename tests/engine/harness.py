@@ -20,13 +20,16 @@ TOOLS = ROOT / ".engine"
 REGION = "us-east-1"
 # The provider waits 25 seconds for each new queue, so all of them should wait at once.
 PARALLEL = 200
+# Without an address, every preview warns that nobody hears the alarms.
+ALARMS = {"fanfold:alarms": {"emails": ["ops@example.com"]}}
+
+
+def empty():
+    """A program with no resources, for a local stack that only lends its emulator."""
 
 
 @contextmanager
 def engine_in(folder):
-    def empty():
-        pass
-
     assert (TOOLS / "bin" / "pulumi").exists(), "Run `make engine` first."
     with local_stack(empty) as local:
         yield Engine(local, folder)

@@ -5,7 +5,6 @@ from stacks.digest.demo import feed_urls
 
 from engine.harness import ROOT, config_of, engine_in
 
-pytestmark = pytest.mark.xdist_group("digest")
 DIGEST = ROOT / "stacks" / "digest"
 
 

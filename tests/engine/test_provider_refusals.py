@@ -17,7 +17,6 @@ from aws_adapter.bridge import GRPC_OPTIONS
 from aws_adapter.resource import struct
 from engine.harness import REGION, TOOLS, engine_in
 
-pytestmark = pytest.mark.xdist_group("refusals")
 FUNCTION, QUEUE = "aws:lambda/function:Function", "aws:sqs/queue:Queue"
 TABLE = "aws:dynamodb/table:Table"
 SOUND = {
