@@ -11,6 +11,7 @@ _MODULES = {
     "worker": "steps.worker",
     "intake": "steps.worker",
     "relay": "steps.relay",
+    "keeper": "keeper.sweep",
     "on_error": "steps.on_error",
     "split": "fanout.split",
     "loop_control": "loop.control",

@@ -139,7 +139,7 @@ def test_the_file_of_another_project_is_not_read(tmp_path, monkeypatch):
 
     def memory(name):
         config = {"fanfold:defaults": {"retries": 1}}
-        [function] = mock_program(lambda: ff.Runs("r"), config, project=name).of_type("Function")
+        function, _ = mock_program(lambda: ff.Runs("r"), config, project=name).of_type("Function")
         return function.inputs["memorySize"]
 
     assert (memory("other"), memory("shop")) == (1024, 256)

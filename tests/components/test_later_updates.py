@@ -77,7 +77,7 @@ def test_one_component_can_be_updated_while_others_are_not_deployed_yet(later):
         skip=lambda resource: not resource.name.startswith("first"),
     )
 
-    assert [f.inputs["memorySize"] for f in run.of_type("Function") if f.id] == [512]
+    assert [f.inputs["memorySize"] for f in run.of_type("Function") if f.id] == [512, 512]
 
 
 def test_pulumi_is_left_to_refuse_a_component_whose_own_target_is_left_out():

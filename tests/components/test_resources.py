@@ -69,6 +69,7 @@ def test_each_function_has_its_own_role_and_logs_and_each_dlq_an_alarm(
     dlqs = [queue for queue in made(run, "sqs:Queue") if queue.name.endswith("--dlq")]
     watched = [alarm.inputs["dimensions"] for alarm in made(run, "cloudwatch:MetricAlarm")]
 
+    functions = {*functions, "fanfold-keeper"}
     assert by_role.keys() == functions
     assert len({f.inputs["role"] for f in by_role.values()}) == len(functions)
     assert len(made(run, "cloudwatch:LogGroup")) == len(functions)
@@ -139,7 +140,7 @@ def test_a_given_role_is_used_and_given_a_policy():
     arn = "arn:aws:iam::123456789012:role/team/shared"
     run = mock_program(lambda: ff.BufferedWorker("a", ff.Handler(SAME, role=arn)))
 
-    assert made(run, "iam:Role") == []
+    assert {r.name for r in made(run, "iam:Role")} == {"a--fanfold-keeper", "a--fanfold-sweeps"}
     assert one(run, "lambda:Function", "a--worker").inputs["role"] == arn
     assert one(run, "iam:RolePolicy", "a--worker").inputs["role"] == "shared"
 

@@ -103,7 +103,8 @@ def test_every_setting_takes_effect(up):
     assert wiring(function(run, "articles--worker"))["max_age"] == 7200
     assert one(run, "cloudwatch:LogGroup", "enrich--tag").inputs["retentionInDays"] == 7
     assert one(run, "iam:Role", "enrich--tag").inputs["permissionsBoundary"] == BOUNDARY
-    assert made(run, "scheduler:Schedule")[0].inputs["state"] == "DISABLED"
+    states = {s.inputs.get("state") for s in made(run, "scheduler:Schedule") if "keeper" not in s.name}
+    assert states == {"DISABLED"}
     assert [s.name for s in made(run, "sns:TopicSubscription")] == ["articles--worker"]
 
 
@@ -142,6 +143,9 @@ fanfold:overrides:
         "a--fanfold-relay": 256,
         "b--fanfold-relay": 300,
         "c--fanfold-relay": 500,
+        "a--fanfold-keeper": 256,
+        "b--fanfold-keeper": 300,
+        "c--fanfold-keeper": 500,
     }
     tags = {"a": "defaults", "b": "x", "c": "handler", "d": "override", "fanfold:component": "c"}
     assert function(run, "c--named").inputs["tags"] == tags
@@ -158,7 +162,8 @@ def test_each_stack_reads_its_own_file_and_null_lifts_a_limit(up):
 
 def test_triggers_switched_off_for_one_function_are_off(up):
     run = up("fanfold:overrides: {enrich.save: {triggers_enabled: false}}")
-    assert made(run, "scheduler:Schedule")[0].inputs["state"] == "DISABLED"
+    states = {s.inputs.get("state") for s in made(run, "scheduler:Schedule") if "keeper" not in s.name}
+    assert states == {"DISABLED"}
 
 
 @pytest.mark.parametrize(

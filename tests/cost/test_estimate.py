@@ -53,7 +53,9 @@ def test_idle_cost_counts_the_alarms_and_queue_mappings_that_are_deployed():
     polled = sum(":sqs:" in m.inputs["eventSourceArn"] for m in run.of_type("EventSourceMapping"))
 
     idle = estimate(run, 1).idle_dollars_per_month
-    assert idle == pytest.approx(alarms * 0.10 + polled * 0.2628)
+    keepers = sum("keeper" in each.name for each in run.of_type("Schedule"))
+    sweeps = idle - alarms * 0.10 - polled * 0.2628
+    assert 0.0005 * keepers < sweeps < 0.001 * keepers
 
 
 def test_only_components_that_nothing_feeds_are_entries(digest):

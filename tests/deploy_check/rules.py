@@ -4,6 +4,7 @@ import json
 import re
 
 from deploy_check.reading import allowed, having, listed, made, statements, wiring
+from fanfold.contract.configs import SWEEP_EVENT
 from fanfold_tools.mock_engine.deployment import kind
 
 _SENDING = {
@@ -183,7 +184,9 @@ def _schedule(run, inputs, schedule):
     group = re.sub(r":schedule/([^/]+)/.*", r":schedule-group/\1", schedule.outputs["arn"])
     if not _trusts(run, target["roleArn"], "scheduler", group):
         yield "its role does not trust its group"
-    for arn in (target["arn"], target["deadLetterConfig"]["arn"]):
+    # A sweep carries no message, and the next one does its work.
+    dlq = [] if target["input"] == SWEEP_EVENT else [target["deadLetterConfig"]["arn"]]
+    for arn in (target["arn"], *dlq):
         if arn.endswith(".fifo") or not _may_send(run, target["roleArn"], arn):
             yield f"Scheduler cannot send to {arn}"
 

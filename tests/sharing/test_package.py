@@ -125,7 +125,7 @@ def test_the_components_construct_in_one_stack_and_pass_the_deploy_check(constru
     rows = wiring(function("rows--worker"))
     assert (rows["options"]["batch"], rows["rate"], rows["never_retry"]) == (50, 2, ["Bad"])
     assert "on_error" in rows["peers"]
-    [schedule] = made(run, "scheduler:Schedule")
+    [schedule] = [each for each in made(run, "scheduler:Schedule") if "keeper" not in each.name]
     assert '{"n":3}' in schedule.inputs["target"]["input"]
     assert "sqs:SendMessage" in run.exports["policy"]
     # No component can know that it is the first, so each has an alarm topic of its own.

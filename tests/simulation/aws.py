@@ -10,9 +10,9 @@ from fanfold.gathered.pages import entries_of
 from fanfold_tools.memory.account import Account
 from fanfold_tools.memory.sandbox import EXITED, TIMED_OUT
 from fanfold_tools.memory.stack import MemoryStack
-from fanfold_tools.operations.dead_letter_formats import read_letter
 from simulation.blame import Blame
 from simulation.checks import name_of
+from fanfold_tools.operations import DeadLetter
 from simulation.script import Script
 from simulation.watching import WatchedSandbox
 
@@ -89,4 +89,8 @@ class Aws(Account):
             for key, described in manifest.dead_letter_queues.items():
                 queue = self.sqs.queue(described.url)
                 for message in queue.messages:
-                    yield read_letter(manifest, key, message.as_received(), objects), queue, message
+                    yield (
+                        DeadLetter.read(manifest, key, message.as_received(), objects),
+                        queue,
+                        message,
+                    )

@@ -24,6 +24,7 @@ from pulumi_fanfold.resources.dashboard import add_to_dashboard
 from pulumi_fanfold.resources.discovery import publish_manifest
 from pulumi_fanfold.resources.function import create_function
 from pulumi_fanfold.resources.function_spec import FunctionSpec, time_for_calls
+from pulumi_fanfold.resources.keeper import create_keeper
 from pulumi_fanfold.triggers.base import Triggers, as_triggers
 from pulumi_fanfold.triggers.intake import Entrance, Intake
 from pulumi_fanfold.wiring import grants
@@ -99,6 +100,7 @@ class Component(pulumi.ComponentResource, Receiver):
         )
         if program.config.dashboard:
             add_to_dashboard(context)
+        create_keeper(context, entrance.target, self._triggers)
         self._open(entrance)
 
     def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:

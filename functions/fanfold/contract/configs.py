@@ -82,6 +82,16 @@ class HttpConfig(NamedTuple):
     is_enabled: bool
 
 
+class KeeperConfig(NamedTuple, Generic[Table]):
+    fanouts: Table = _EMPTY  # as for a worker
+
+
+# What a component's schedule gives its keeper. The tools tell that schedule from a trigger by it.
+SWEEP_EVENT = '{"sweep":1}'
+# The minutes between sweeps. A run's state should soon be true, and nothing else is urgent.
+SWEEP_MINUTES, SWEEP_MINUTES_WITH_RUNS = 360, 15
+
+
 class RelayedFunction(NamedTuple, Generic[Table]):
     """What a relay knows of each function that it serves. These are in an object, by name."""
 

@@ -137,6 +137,9 @@ class Manifest:
     def links_from(self, source: str) -> list[Link]:
         return [link for link in self.links if link.source == source]
 
+    def saves_lists(self, function: str) -> bool:
+        return any(link.count in ("items", "turns") for link in self.links_from(function))
+
     def to_json(self) -> str:
         return json.dumps(_plain(self), separators=(",", ":"))
 

@@ -7,6 +7,9 @@ MEMBERS = f"{DATA}members/"
 MANIFEST_KEY = "fanfold.json"
 # The functions that a relay serves. In a long pipeline, they would not fit in its environment.
 RELAY_KEY = "relay.json"
+# It exists from before a pause begins until after it has ended, and holds the reserved
+# concurrency to go back to. Either command can therefore be killed, and then either can be run.
+PAUSED_KEY = "paused.json"
 
 # Prefixes of partition keys in a component's table.
 PAGE_ROWS = "page#"

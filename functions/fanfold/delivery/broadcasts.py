@@ -3,9 +3,18 @@
 from collections.abc import Mapping
 
 from fanfold.aws.bucket import Bucket
+from fanfold.contract import ids
 from fanfold.contract.formats import decode, is_ours
 from fanfold.contract.message import Message
 from fanfold.execution.runtime import Runtime
+
+
+def for_handler(runtime: Runtime, message: Message, fanouts: Mapping[str, str]) -> Message:
+    """Every subscriber got the same id, and a handler may use it as an idempotency key."""
+    plain = as_plain(runtime, message, fanouts)
+    if plain is message:
+        return plain
+    return plain._replace(id=ids.forked(plain.id, runtime.wiring.bucket))
 
 
 def as_plain(runtime: Runtime, message: Message, fanouts: Mapping[str, str]) -> Message:

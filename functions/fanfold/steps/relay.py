@@ -53,16 +53,23 @@ def failure_in(record: Mapping[str, Any]) -> Failure:
     return Failure(condition, "Lambda gave up on the event", condition == "EventAgeExceeded")
 
 
+def _function_in(record: Mapping[str, Any]) -> str:
+    return str(record["requestContext"]["functionArn"].split(":")[6])
+
+
 class Relay(Work):
     is_cancellable = False
 
     def give_up(self, message: Message, failure: Failure) -> None:
-        """A failure record has no chain of its own, so its dead letter takes its message's."""
+        """A failure record's letter is the message in it or, if that is not ours, has its chain."""
         match message.body:
             case Payload({"requestContext": {"requestId": request_id}, "requestPayload": event}):
                 with suppress(Malformed):
                     inner = from_invocation(event, request_id, _ANY_CALLER)
-                    message = message._replace(chain=inner.chain, generation=inner.generation)
+                    if is_ours(event):
+                        message = inner.for_relay(_function_in(message.payload))
+                    else:
+                        message = message._replace(chain=inner.chain, generation=inner.generation)
         super().give_up(message, failure)
 
     def hand_on(self, finished: Sequence[Message]) -> Failures:
@@ -82,7 +89,7 @@ class Relay(Work):
                     [load] = [each for each in functions.values() if each.name == "load"]
                     self.runtime.sender.post(Target(**load.self), message.afresh())
                 case Payload(record):
-                    name = record["requestContext"]["functionArn"].split(":")[6]
+                    name = _function_in(record)
                     self._judge(name, functions[name], record)
 
         return each_alone(relay, finished)

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from fanfold.contract import ids
 from fanfold.contract.configs import WorkerConfig
 from fanfold.contract.errors import Refused
 from fanfold.contract.failure import Failure
 from fanfold.contract.kinds import DROPPED
 from fanfold.contract.message import Message
 from fanfold.contract.steering import Drop, Fail
-from fanfold.delivery.broadcasts import as_plain
+from fanfold.delivery.broadcasts import as_plain, for_handler
 from fanfold.delivery.sqs_batch import SqsBatch
 from fanfold.execution.handler import Call
 from fanfold.execution.outcomes import Outcome
@@ -33,11 +32,8 @@ class Worker(Work):
         self._fanouts = config.fanouts
 
     def admit(self, message: Message) -> Message:
-        plain = as_plain(self.runtime, message, self._fanouts)
-        if plain is message or not self.runtime.wiring.handler:
-            return plain
-        # Every subscriber got the same id, and a handler may use it as an idempotency key.
-        return plain._replace(id=ids.forked(plain.id, self.runtime.wiring.bucket))
+        admit = for_handler if self.runtime.wiring.handler else as_plain
+        return admit(self.runtime, message, self._fanouts)
 
 
 class BatchWorker(Worker):

@@ -9,7 +9,7 @@ from fanfold.contract.configs import StepConfig
 from fanfold.contract.formats import decode, is_ours
 from fanfold.contract.kinds import Payload
 from fanfold.contract.limits import EVENT_RESOURCE_CHARACTERS, MAX_ID_CHARACTERS
-from fanfold.contract.message import GivenId, Message, Scope, check_id
+from fanfold.contract.message import Attempts, GivenId, Message, Scope, check_id
 from fanfold.contract.tasks import Pack
 from fanfold.contract.wiring import Target
 
@@ -87,8 +87,11 @@ def unpacked(messages: Sequence[Message]) -> list[Message]:
     """The messages, with a pack's items in its place."""
     match messages:
         case [Message(body=Pack(scope, start, total, items)) as pack]:
-            numbered = enumerate(items, start)
-            return [pack.item(Scope(scope, position, total), each) for position, each in numbered]
+            waited = Attempts(since=pack.attempts.since, not_before=pack.attempts.not_before)
+            return [
+                pack.item(Scope(scope, position, total), each)._replace(attempts=waited)
+                for position, each in enumerate(items, start)
+            ]
     return list(messages)
 
 

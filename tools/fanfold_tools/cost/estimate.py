@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
+from fanfold.contract.configs import SWEEP_MINUTES, SWEEP_MINUTES_WITH_RUNS
 from fanfold.contract.limits import MAX_PAYLOAD_BYTES, MAX_STORED, MB
 from fanfold.contract.manifest import Manifest
 from fanfold.contract.suggest import suggest
@@ -18,6 +19,13 @@ from fanfold_tools.operations.topology import Place, Topology, list_link
 
 # Lambda keeps up to five long polls of 20 seconds open on a quiet queue, 730 hours a month.
 IDLE_POLLS = 5 * 730 * 3600 / 20
+# A sweep is taken to last a second at 256 MB, with its cold start. It also counts each DLQ.
+_IDLE_SWEEP = {
+    "scheduler:Invocation": 1,
+    "lambda:Invoke": 1,
+    "lambda:GBSeconds": 0.25,
+    "s3:GetObject": 2,
+}
 # A larger run is worked out from two samples: one of this size, and one of half of it. Even the
 # smaller must span several of a list's chunks, since a list of one chunk takes a shorter way.
 _SAMPLE_ITEMS, _SAMPLE_BYTES, _LEAST_SAMPLE = 4000, 20 * MB, 4
@@ -187,4 +195,12 @@ def _idle_cost(manifest: Manifest) -> IdleCost:
     polled = sum(queue.is_read for queue in manifest.queues.values())
     polled += sum(trigger.is_polled for trigger in manifest.triggers)
     idle = manifest.alarms * ALARM_PER_MONTH + polled * dollars({"sqs": IDLE_POLLS})
+    idle += _sweeps_per_month(manifest)
     return IdleCost(manifest.name, manifest.kind, manifest.alarms, polled, idle)
+
+
+def _sweeps_per_month(manifest: Manifest) -> float:
+    """The dollars for a keeper that finds nothing. A component with no queue has no keeper."""
+    minutes = SWEEP_MINUTES_WITH_RUNS if manifest.entry.runs else SWEEP_MINUTES
+    one = dollars({**_IDLE_SWEEP, "sqs": len(manifest.dead_letter_queues)})
+    return 730 * 60 / minutes * one if manifest.queues else 0

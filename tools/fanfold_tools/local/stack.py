@@ -10,6 +10,7 @@ from typing import Any
 from botocore.exceptions import BotoCoreError
 
 from fanfold.contract.codec import json_or_text
+from fanfold.contract.configs import SWEEP_EVENT
 from fanfold_tools.local import signed_http
 from fanfold_tools.local.creation import Creation
 from fanfold_tools.local.emulator import Emulator
@@ -58,7 +59,9 @@ class LocalStack(Stack):
         schedules = [
             each
             for each in self.deployment.of_type("Schedule")
-            if each.inputs.get("state") != "DISABLED" and not each.is_stand_in
+            if each.inputs.get("state") != "DISABLED"
+            and not each.is_stand_in
+            and each.inputs["target"].get("input") != SWEEP_EVENT
         ]
         self._emulator.ask("fire", [each.outputs["arn"] for each in schedules])
         return len(schedules)

@@ -24,6 +24,7 @@ from fanfold_tools.memory.services.sqs import SQS
 from fanfold_tools.memory.services.ssm import SSM
 from fanfold_tools.memory.services.states import StepFunctions
 from fanfold_tools.memory.surroundings import Surroundings
+from fanfold_tools.memory.sweeps import Sweeps
 from fanfold_tools.memory.world import World
 from fanfold_tools.testing.aws_rules import billed_units
 
@@ -59,7 +60,7 @@ class Account:
         self.sqs, self.sns, self.events = SQS(self), SNS(self), EventBridge(self)
         self.s3, self.dynamodb, self.logs = S3(self), DynamoDB(self), Logs(self)
         self.scheduler, self.states = Scheduler(self), StepFunctions(self)
-        self.lambda_ = Lambda(self)
+        self.lambda_, self.sweeps = Lambda(self), Sweeps(self)
         # Lambda comes last, since its mappings read queues and tables.
         self.services: dict[str, Any] = {
             "sqs": self.sqs,
@@ -83,6 +84,7 @@ class Account:
         self.arrivals = {arn: [] for arn in blueprint.destinations} | self.arrivals
         for service in self.services.values():
             service.deploy(blueprint)
+        self.sweeps.deploy(blueprint)
 
     def remove(self, blueprint: Blueprint) -> None:
         """Delete these resources, with what they hold."""
@@ -90,6 +92,7 @@ class Account:
             service.remove(blueprint)
 
     def call(self, caller: Function | None, service: str, operation: str, request: Json) -> Any:
+        self.sweeps.note_activity(caller)
         if operation not in _BILLED_BY_SERVICE:
             self.calls[_billed_as(service, operation)] += 1
         try:
@@ -109,6 +112,7 @@ class Account:
         self.calls[operation] += billed_units(size)
 
     def note_arrival(self, arn: str, body: str) -> None:
+        self.sweeps.note_activity()
         if arn in self.arrivals:
             self.arrivals[arn].append(body)
 

@@ -1,9 +1,9 @@
 """A dead letter, whatever wrote it, and its way back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 from fanfold.aws.bucket import Bucket
 from fanfold.contract import ids
@@ -15,6 +15,7 @@ from fanfold.contract.message import Message
 from fanfold.contract.tasks import Cursor, GroupAction, ReducerTask, Resend
 from fanfold.contract.wiring import Target
 from fanfold.execution.run_watch import RunWatch
+from fanfold.keeper.letter_formats import read_letter
 from fanfold.lists import saved as lists
 from fanfold.renewal import renew
 from fanfold.transport.sender import Sender
@@ -41,6 +42,15 @@ class DeadLetter:
     """The payload is a body that fanfold could not read, which goes back as it came."""
     traceback: str = field(default="", repr=False)
     """Only a memory stack knows it."""
+
+    @classmethod
+    def read(
+        cls, manifest: Manifest, queue: str, received: Mapping[str, Any], objects: Bucket
+    ) -> Self:
+        function, error, messages, home, is_raw = read_letter(manifest, queue, received)
+        sent_at = int(received["Attributes"]["SentTimestamp"]) / 1000
+        letter_id = received["MessageId"]
+        return cls(manifest, function, error, letter_id, sent_at, messages, home, objects, is_raw)
 
     @property
     def component(self) -> str:
@@ -182,9 +192,7 @@ class DeadLetter:
 
     @property
     def _saves_lists(self) -> bool:
-        return any(
-            link.count in ("items", "turns") for link in self.manifest.links_from(self.function)
-        )
+        return self.manifest.saves_lists(self.function)
 
     def _has_saved_list(self) -> bool:
         scope = ids.scope(self.id, self.manifest.bucket)

@@ -13,7 +13,6 @@ from fanfold.contract.manifest import Manifest
 from fanfold.contract.suggest import suggest
 from fanfold_tools.formatting import counted
 from fanfold_tools.operations.dead_letter import DeadLetter
-from fanfold_tools.operations.dead_letter_formats import read_letter
 from fanfold_tools.operations.errors import OperationError
 from fanfold_tools.operations.live_stack import LiveStack
 from fanfold_tools.operations.queue_reading import Reading, depth, may_hold_messages, next_moment
@@ -143,7 +142,7 @@ class DeadLetterQueues:
             objects = Bucket(self._stack.cloud, queue.manifest.bucket)
             with closing(reading.messages()) as messages:
                 for received in messages:
-                    letter = read_letter(queue.manifest, queue.key, received, objects)
+                    letter = DeadLetter.read(queue.manifest, queue.key, received, objects)
                     if self._selection.includes(letter):
                         yield letter, reading
             self._unread += reading.unread

@@ -1,4 +1,4 @@
-"""Holds a component's work where it can wait for 14 days, and lets it go on.
+"""Holds a component's work in its queues, where its keeper looks after it, and lets it go on.
 
 A function that reads a queue is held by switching off its mapping. One that Lambda invokes
 asynchronously is given no concurrency: Lambda then passes each event straight to the failure
@@ -13,12 +13,10 @@ from typing import Any, Literal
 from fanfold.aws.bucket import Bucket
 from fanfold.contract.codec import dumps, loads
 from fanfold.contract.manifest import Manifest
+from fanfold.contract.storage import PAUSED_KEY
 from fanfold_tools.operations.errors import OperationError
 from fanfold_tools.operations.live_stack import LiveStack
 
-# It exists from before a pause begins until after it has ended, and holds the reserved
-# concurrency to go back to. Either command can therefore be killed, and then either can be run.
-_RECORD_KEY = "paused.json"
 _SWITCHING_SECONDS = 300
 
 State = Literal["working", "partly paused", "paused"]
@@ -36,7 +34,7 @@ def pause_state(stack: LiveStack, manifest: Manifest) -> State:
 
 
 def _record(stack: LiveStack, manifest: Manifest) -> dict[str, int | None] | None:
-    text = Bucket(stack.cloud, manifest.bucket).get(_RECORD_KEY)
+    text = Bucket(stack.cloud, manifest.bucket).get(PAUSED_KEY)
     return None if text is None else dict(loads(text))
 
 
@@ -49,7 +47,7 @@ def pause(stack: LiveStack, name: str) -> None:
     now = {each: _concurrency(stack, each) for each in held}
     earlier = _record(stack, manifest) or {}
     before = {each: earlier.get(each) if now[each] == 0 else now[each] for each in held}
-    Bucket(stack.cloud, manifest.bucket).put(_RECORD_KEY, dumps(before))
+    Bucket(stack.cloud, manifest.bucket).put(PAUSED_KEY, dumps(before))
     _switch_queues(stack, manifest, "Disabled")
     for each in held:
         functions.put_function_concurrency(FunctionName=each, ReservedConcurrentExecutions=0)
@@ -70,7 +68,7 @@ def unpause(stack: LiveStack, name: str) -> bool:
         else:
             functions.delete_function_concurrency(FunctionName=each)
     _switch_queues(stack, manifest, "Enabled")
-    stack.client("s3").delete_object(Bucket=manifest.bucket, Key=_RECORD_KEY)
+    stack.client("s3").delete_object(Bucket=manifest.bucket, Key=PAUSED_KEY)
     return was_held
 
 

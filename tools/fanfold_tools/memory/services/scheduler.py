@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from fanfold.contract.configs import SWEEP_EVENT
 from fanfold.contract.limits import KB
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
 from fanfold_tools.memory.errors import AwsError, require
@@ -37,7 +38,7 @@ class Scheduler:
     def deploy(self, blueprint: Blueprint) -> None:
         for each in blueprint.of_kind("scheduler:Schedule"):
             self._discard(each["arn"].partition("/")[2])
-            if each.get("state") != "DISABLED":
+            if each.get("state") != "DISABLED" and each["target"].get("input") != SWEEP_EVENT:
                 now, target = self.world.now, each["target"]
                 zone = each.get("scheduleExpressionTimezone", "UTC")
                 times = (t for t in firings(each["scheduleExpression"], zone, now) if t >= now)

@@ -1,21 +1,19 @@
-"""Reads whatever fanfold or AWS has put in a dead-letter queue into one `DeadLetter`."""
+"""Reads whatever fanfold or AWS has put in a dead-letter queue into one `Letter`."""
 
-from collections.abc import Mapping
-from typing import Any
+from base64 import b64encode
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
-from fanfold.aws.bucket import Bucket
 from fanfold.contract.codec import json_or_text
 from fanfold.contract.configs import StepConfig
 from fanfold.contract.formats import decode, is_ours
 from fanfold.contract.kinds import Payload
-from fanfold.contract.manifest import Manifest
+from fanfold.contract.manifest import Exit, Manifest
 from fanfold.contract.message import Message
 from fanfold.contract.tasks import Cursor, Rescan, Resend
 from fanfold.contract.wiring import Target
 from fanfold.steps.relay import failure_in
 from fanfold.transport.envelopes import from_invocation, from_record, unpacked
-from fanfold_tools.operations import topology
-from fanfold_tools.operations.dead_letter import DeadLetter
 
 _NO_CAUSE = "NotDelivered: AWS kept no cause; its delivery failed, or its function kept crashing"
 # What SNS, EventBridge and Scheduler say of a failed delivery. The sender never set these.
@@ -26,26 +24,47 @@ _ADDED_BY_AWS = {
 }
 
 
-def read_letter(
-    manifest: Manifest, queue: str, received: Mapping[str, Any], objects: Bucket
-) -> DeadLetter:
-    """`queue` is the key of the dead-letter queue, and `received` is what ReceiveMessage gave."""
+class Letter(NamedTuple):
+    function: str  # its key
+    error: str
+    messages: list[Message]
+    home: Target | None  # where a redrive sends it; None if its function is no longer deployed
+    is_raw: bool  # whether the payload is a body that could not be read
+
+
+def read_letter(manifest: Manifest, queue: str, received: Mapping[str, Any]) -> Letter:
+    """`queue` is the key of the queue, and `received` is what ReceiveMessage gave."""
     reader = _Reader(manifest, queue, received)
     try:
         reader.read()
     except Exception:  # whatever else is in a DLQ is still shown, and sent back as it came
         reader.keep_raw(reader.body)
-    return DeadLetter(
-        manifest,
+    return Letter(
         reader.function,
         reader.error,
-        reader.id,
-        int(received["Attributes"]["SentTimestamp"]) / 1000,
         reader.messages or [Message(reader.id, reader.id, Payload(reader.body))],
         reader.home(),
-        objects,
         reader.is_raw or not reader.messages,
     )
+
+
+def as_record(received: Mapping[str, Any], without: Collection[str] = ()) -> dict[str, Any]:
+    """What ReceiveMessage gave, as Lambda would give it, `without` some attributes."""
+    attributes = {
+        name: {"dataType": value["DataType"], "stringValue": _text_of(value)}
+        for name, value in received.get("MessageAttributes", {}).items()
+        if name not in without
+    }
+    return {
+        "messageId": received["MessageId"],
+        "body": received["Body"],
+        "attributes": received["Attributes"],
+        "messageAttributes": attributes,
+    }
+
+
+def _text_of(attribute: Mapping[str, Any]) -> str:
+    return attribute.get("StringValue") or b64encode(attribute["BinaryValue"]).decode()
 
 
 class _Reader:
@@ -87,7 +106,7 @@ class _Reader:
                 self.function = self._key_of(arn.split(":")[6])
                 self.error, self.body = str(failure_in(self.body)), self.body["requestPayload"]
                 self._read_invocation(request)
-            case _ if "RULE_ARN" in self.notes and self.function in topology.routes(self.manifest):
+            case _ if "RULE_ARN" in self.notes and self._is_of_a_route():
                 self._read_routed()
             case {"Payload": text} | {"MessageBody": text} if "SCHEDULE_ARN" in self.notes:
                 self.messages = [decode(json_or_text(text), self.id)]
@@ -111,7 +130,11 @@ class _Reader:
                 self._read_record()
 
     def _read_record(self) -> None:
-        self.messages = unpacked(from_record(self._as_record(), trusted=True))
+        record = as_record(self.received, () if self.error == _NO_CAUSE else _ADDED_BY_AWS)
+        self.messages = unpacked(from_record(record, trusted=True))
+
+    def _is_of_a_route(self) -> bool:
+        return any(link.to == self.function for link in self.manifest.links_from(""))
 
     def _key_of(self, name: str) -> str:
         functions = self.manifest.functions.items()
@@ -135,7 +158,8 @@ class _Reader:
 
     def _read_routed(self) -> None:
         """EventBridge could not deliver to one of a route's targets."""
-        targets = [to.target for key, to in topology.exits(self.manifest) if key == self.function]
+        links = self.manifest.links_from(self.function)
+        targets = [link.to.target for link in links if isinstance(link.to, Exit)]
         direct = next((t for t in targets if t.arn == self.notes.get("TARGET_ARN")), None)
         if direct is None:
             self._read_invocation(self.id)
@@ -147,16 +171,3 @@ class _Reader:
                 self.messages = [Message(event_id, event_id, Payload(payload))]
             case _:
                 self.messages = [Message(self.id, self.id, Payload(self.body))]
-
-    def _as_record(self) -> dict[str, Any]:
-        attributes = {
-            name: {"dataType": value["DataType"], "stringValue": value["StringValue"]}
-            for name, value in self.received.get("MessageAttributes", {}).items()
-            if "StringValue" in value and not (self.error != _NO_CAUSE and name in _ADDED_BY_AWS)
-        }
-        return {
-            "messageId": self.id,
-            "body": self.received["Body"],
-            "attributes": self.received["Attributes"],
-            "messageAttributes": attributes,
-        }

@@ -1,0 +1,104 @@
+"""A component's keeper: the function that sweeps its queues, and the schedule that starts it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pulumi_aws as aws
+from pulumi import Output
+
+from fanfold.contract.configs import (
+    SWEEP_EVENT,
+    SWEEP_MINUTES,
+    SWEEP_MINUTES_WITH_RUNS,
+    KeeperConfig,
+)
+from fanfold.contract.limits import LAMBDA_MAX_TIMEOUT
+from fanfold.contract.manifest import Queue
+from fanfold.contract.names import RESERVED
+from fanfold.contract.storage import MANIFEST_KEY, PAUSED_KEY
+from pulumi_fanfold.resources.context import Context
+from pulumi_fanfold.resources.function import create_function
+from pulumi_fanfold.resources.function_spec import FunctionSpec
+from pulumi_fanfold.resources.role import create_role
+from pulumi_fanfold.triggers.base import Trigger
+from pulumi_fanfold.triggers.topic import fanout_access
+from pulumi_fanfold.wiring.downstream import NOTHING, Downstream
+from pulumi_fanfold.wiring.grants import CONSUMING, Grant, allow
+from pulumi_fanfold.wiring.outputs import concat, when_known
+from pulumi_fanfold.wiring.targets import Target
+
+KEEPER = f"{RESERVED}keeper"
+
+
+def create_keeper(context: Context, entry: Target, triggers: Sequence[Trigger]) -> None:
+    """Call it once the manifest is published, because the keeper reads that and is not in it.
+
+    It is a function of its own, because it must work when any other cannot, the relay too.
+    """
+    if not context.queues:
+        return  # a router of plain routes cannot be paused, and leads to no `Runs`
+    fanouts, reading_fanouts = fanout_access(triggers)
+    homes = [home.fields for home in context.manifest.homes.values()]
+    tables = context.place.arn("dynamodb", "table/")
+    is_runs = isinstance(entry.downstream, dict) and entry.downstream["runs"] and not context.to
+    keys = [concat(context.bucket.arn, "/", key) for key in (MANIFEST_KEY, PAUSED_KEY)]
+    spec = FunctionSpec(
+        KEEPER,
+        "keeper",
+        context.settings.for_plumbing(KEEPER),
+        to=[target for target in context.to if _may_wait(target)],
+        peers={"self": context.function_target(KEEPER), **({"runs": entry} if is_runs else {})},
+        config=KeeperConfig(fanouts),
+        grants=[
+            allow("s3:GetObject", keys),
+            _sweeping(context),
+            Grant(when_known(_reaching_homes, homes, entry.downstream, tables)),
+            *reading_fanouts,
+        ],
+        item_timeout=0,
+    )
+    function = create_function(context, spec, timeout=LAMBDA_MAX_TIMEOUT)
+    group = context.place.arn("scheduler", "schedule-group/default")
+    invoking = allow("lambda:InvokeFunction", function.arn)
+    role, _ = create_role(context, f"{RESERVED}sweeps", "scheduler", [invoking], source_arn=group)
+    context.add(
+        aws.scheduler.Schedule,
+        KEEPER,
+        schedule_expression=when_known(_rate, entry.downstream),
+        flexible_time_window={"mode": "OFF"},
+        target={"arn": function.arn, "role_arn": role.arn, "input": SWEEP_EVENT},
+        after=list(context.children.all),
+    )
+
+
+def _may_wait(target: Target) -> bool:
+    """Whether an `All` or a `Runs` may be behind it. The keeper sends nothing to any other."""
+    return isinstance(target.downstream, Output) or target.downstream != NOTHING
+
+
+def _sweeping(context: Context) -> Grant:
+    """A backlog queue that nothing reads is left to `fanfold dlq`."""
+
+    def statements(dlqs: list[str], queues: list[tuple[str, Queue]]) -> Any:
+        read = [arn for arn, queue in queues if queue.is_read]
+        return allow([*CONSUMING, "sqs:SendMessage"], [*dlqs, *read]).statements
+
+    dlqs = [dlq.arn for dlq in context.dead_letter_queues.values()]
+    queues = [(queue.arn, context.manifest.queues[key]) for key, queue in context.queues.items()]
+    return Grant(when_known(statements, dlqs, queues))
+
+
+def _reaching_homes(homes: Sequence[Mapping[str, Any]], after: Downstream, tables: str) -> Any:
+    """It redrives a cancelled run's letters, and renews the rows of groups and of tokens."""
+    grant = Grant([])
+    for home in homes:
+        if after["runs"] and home["kind"] == "function":
+            grant += allow("lambda:InvokeFunction", home["arn"])
+        if table := home.get("table") or home.get("tokens"):
+            verbs = ["GetItem", "UpdateItem", *(["Query"] if "table" in home else [])]
+            grant += allow([f"dynamodb:{verb}" for verb in verbs], tables + table)
+    return grant.statements
+
+
+def _rate(after: Downstream) -> str:
+    return f"rate({SWEEP_MINUTES_WITH_RUNS if after['runs'] else SWEEP_MINUTES} minutes)"

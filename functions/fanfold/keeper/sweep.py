@@ -1,0 +1,39 @@
+"""A component's keeper, which looks at its queues when none of its other functions does.
+
+A schedule starts each sweep. A sweep may be repeated or cut short, and the next one goes on.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from fanfold.contract.codec import dumps
+from fanfold.contract.errors import Unfinished
+from fanfold.contract.storage import PAUSED_KEY
+from fanfold.execution.runtime import Runtime
+from fanfold.keeper.component import Component
+from fanfold.keeper.letters import sweep_letters
+from fanfold.keeper.paused import keep_messages
+
+# Lambda stops a chain that visits one function 16 times.
+_MOST_INVOCATIONS = 12
+
+
+def start(runtime: Runtime) -> Callable[[Any], Any]:
+    return partial(_sweep, runtime)
+
+
+def _sweep(runtime: Runtime, event: Any) -> None:
+    component = Component(runtime)
+    try:
+        for key in component.dlqs:
+            sweep_letters(component, key)
+        if runtime.objects.get(PAUSED_KEY) is not None:
+            keep_messages(component)
+    except Unfinished:
+        if event["sweep"] < _MOST_INVOCATIONS:
+            runtime.cloud.client("lambda").invoke(
+                FunctionName=runtime.peers["self"].arn,
+                InvocationType="Event",
+                Payload=dumps({"sweep": event["sweep"] + 1}),
+            )

@@ -1,0 +1,91 @@
+"""Starts each component's keeper, but only for the sweeps that could find something.
+
+A year has 35,000 sweeps. They are left out while a component has nothing to sweep, and grow
+further apart while nothing happens in the account.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fanfold.contract.configs import SWEEP_EVENT, SWEEP_MINUTES, SWEEP_MINUTES_WITH_RUNS
+from fanfold.contract.names import slug
+from fanfold_tools.memory.blueprint import Blueprint, Caller, Function
+from fanfold_tools.memory.services.queue import Queue
+from fanfold_tools.memory.world import Kind, Turn
+
+if TYPE_CHECKING:
+    from fanfold_tools.memory.account import Account
+
+_TICK = SWEEP_MINUTES_WITH_RUNS * 60
+# Sweeps fall between the round times at which a test stops the clock.
+_PHASE = 437
+
+
+@dataclass
+class _Keeper:
+    function: Function
+    period: int
+    queues: list[Queue]
+    swept: float = -math.inf
+
+    def next_sweep(self, quiet_since: float) -> float:
+        gap = max(self.period, (self.swept - quiet_since) / 2)
+        if any(queue.has_a_mapping and not queue.readers for queue in self.queues):  # it is paused
+            is_needed, gap = any(q.messages for q in self.queues), min(gap, SWEEP_MINUTES * 60)
+        else:
+            letters = (m for q in self.queues if not q.has_a_mapping for m in q.messages)
+            # With no run to be cancelled, a letter that has its cause needs nothing more.
+            is_needed = any(self.period == _TICK or '"failure":{' not in m.body for m in letters)
+        return self.swept + gap if is_needed else math.inf
+
+
+class Sweeps:
+    def __init__(self, account: "Account") -> None:
+        self.account, self.world = account, account.world
+        self._keepers: list[_Keeper] = []
+        self._quiet_since = self.world.now
+        self._turn: Turn | None = None
+        self._due = math.inf
+
+    def deploy(self, blueprint: Blueprint) -> None:
+        functions = {function.arn: function for function in blueprint.functions}
+        for schedule in blueprint.of_kind("scheduler:Schedule"):
+            if schedule["target"].get("input") == SWEEP_EVENT:
+                function = functions[schedule["target"]["arn"]]
+                minutes = int(schedule["scheduleExpression"].removeprefix("rate(").split()[0])
+                tag = slug(function.wiring.component, 256)
+                queues = [
+                    self.account.sqs.queue(each["arn"])
+                    for each in blueprint.of_kind("sqs:Queue")
+                    if (each.get("tags") or {}).get("fanfold:component") == tag
+                ]
+                self._keepers.append(_Keeper(function, minutes * 60, queues))
+
+    def note_activity(self, caller: Caller = None) -> None:
+        if not (caller and caller.wiring.entry == "keeper"):
+            self._quiet_since = now = self.world.now
+            if self._due > now + _TICK:
+                self._plan(now)
+
+    def _plan(self, earliest: float) -> None:
+        self.world.cancel(self._turn)
+        self._due = math.inf
+        if earliest < math.inf:
+            first = self.world.start + _PHASE
+            self._due = first + math.ceil((earliest - first) / _TICK) * _TICK
+            self._turn = self.world.later(self._due - self.world.now, self._tick, kind=Kind.TIMER)
+
+    def _tick(self) -> None:
+        now, soonest = self.world.now, math.inf
+        for keeper in self._keepers:
+            due = keeper.next_sweep(self._quiet_since)
+            is_its_turn = (now - self.world.start - _PHASE) % keeper.period < _TICK
+            if due <= now + _TICK / 2 and is_its_turn:
+                keeper.swept = now
+                self.account.bill("scheduler:Invocation")
+                for _ in self.account.faults.copies():
+                    self.account.deliver(keeper.function.arn, SWEEP_EVENT)
+                due = keeper.next_sweep(self._quiet_since)
+            soonest = min(soonest, due)
+        self._plan(max(soonest - _TICK / 2, now + 1))
