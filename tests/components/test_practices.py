@@ -128,7 +128,11 @@ def test_both_a_failed_delivery_and_a_failed_handler_are_caught():
             for r in made(run, "sns:TopicSubscription")
         ),
         *(r.inputs["deadLetterConfig"]["arn"] for r in made(run, "cloudwatch:EventTarget")),
-        *(r.inputs["target"]["deadLetterConfig"]["arn"] for r in made(run, "scheduler:Schedule") if "keeper" not in r.name),
+        *(
+            r.inputs["target"]["deadLetterConfig"]["arn"]
+            for r in made(run, "scheduler:Schedule")
+            if "keeper" not in r.name
+        ),
         *(
             json.loads(q.inputs["redrivePolicy"])["deadLetterTargetArn"]
             for q in made(run, "sqs:Queue")

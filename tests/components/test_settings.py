@@ -103,7 +103,9 @@ def test_every_setting_takes_effect(up):
     assert wiring(function(run, "articles--worker"))["max_age"] == 7200
     assert one(run, "cloudwatch:LogGroup", "enrich--tag").inputs["retentionInDays"] == 7
     assert one(run, "iam:Role", "enrich--tag").inputs["permissionsBoundary"] == BOUNDARY
-    states = {s.inputs.get("state") for s in made(run, "scheduler:Schedule") if "keeper" not in s.name}
+    states = {
+        s.inputs.get("state") for s in made(run, "scheduler:Schedule") if "keeper" not in s.name
+    }
     assert states == {"DISABLED"}
     assert [s.name for s in made(run, "sns:TopicSubscription")] == ["articles--worker"]
 
@@ -162,7 +164,9 @@ def test_each_stack_reads_its_own_file_and_null_lifts_a_limit(up):
 
 def test_triggers_switched_off_for_one_function_are_off(up):
     run = up("fanfold:overrides: {enrich.save: {triggers_enabled: false}}")
-    states = {s.inputs.get("state") for s in made(run, "scheduler:Schedule") if "keeper" not in s.name}
+    states = {
+        s.inputs.get("state") for s in made(run, "scheduler:Schedule") if "keeper" not in s.name
+    }
     assert states == {"DISABLED"}
 
 
