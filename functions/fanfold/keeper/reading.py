@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from fanfold.contract.codec import dumps
-from fanfold.contract.errors import Unfinished, describe
+from fanfold.contract.errors import Unfinished
+from fanfold.contract.failure import Failure
 from fanfold.contract.limits import BATCH_ENTRIES
 from fanfold.contract.wiring import Target
 from fanfold.execution.runtime import Runtime
@@ -75,8 +76,8 @@ class Reading:
                     receipts.append(received["ReceiptHandle"])
                     self.hidden.pop(received["MessageId"], None)
             except Exception as error:
-                self.has_failed = True
-                line = {"fanfold": "sweep", "queue": self._url, "error": describe(error)}
+                self.has_failed, kind = True, Failure.of(error).kind
+                line = {"fanfold": "sweep", "queue": self._url, "error": kind}
                 self._runtime.cloud.log(dumps(line))
         if receipts:
             self._sqs.delete_message_batch(QueueUrl=self._url, Entries=_entries(receipts))
