@@ -10,9 +10,9 @@ from fanfold.gathered.pages import entries_of
 from fanfold_tools.memory.account import Account
 from fanfold_tools.memory.sandbox import EXITED, TIMED_OUT
 from fanfold_tools.memory.stack import MemoryStack
+from fanfold_tools.operations import DeadLetter
 from simulation.blame import Blame
 from simulation.checks import name_of
-from fanfold_tools.operations import DeadLetter
 from simulation.script import Script
 from simulation.watching import WatchedSandbox
 

@@ -202,6 +202,8 @@ def _without_a_look_before_giving_up():
     is_cancelled = RunWatch.is_cancelled
 
     def only_before_the_handler(self, message, afresh=False):
+        if self._cloud.function.wiring.entry == "keeper":
+            return False  # it would take the letter away before the check
         is_group = self._cloud.function.wiring.entry == "join"
         return (is_group or not afresh) and is_cancelled(self, message, afresh=afresh)
 

@@ -90,6 +90,7 @@ class Account:
         """Delete these resources, with what they hold."""
         for service in self.services.values():
             service.remove(blueprint)
+        self.sweeps.remove(blueprint)
 
     def call(self, caller: Function | None, service: str, operation: str, request: Json) -> Any:
         self.sweeps.note_activity(caller)

@@ -5,6 +5,7 @@ further apart while nothing happens in the account.
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -26,7 +27,7 @@ _PHASE = 437
 class _Keeper:
     function: Function
     period: int
-    queues: list[Queue]
+    queues: Collection[Queue]
     swept: float = -math.inf
 
     def next_sweep(self, quiet_since: float) -> float:
@@ -43,24 +44,33 @@ class _Keeper:
 class Sweeps:
     def __init__(self, account: "Account") -> None:
         self.account, self.world = account, account.world
-        self._keepers: list[_Keeper] = []
+        self._keepers: dict[str, _Keeper] = {}  # by their schedule's ARN
+        self._queues: dict[tuple[str, str, str], dict[str, Queue]] = {}  # by component, then ARN
         self._quiet_since = self.world.now
         self._turn: Turn | None = None
         self._due = math.inf
 
     def deploy(self, blueprint: Blueprint) -> None:
-        functions = {function.arn: function for function in blueprint.functions}
+        """An update may bring only some of a component's resources."""
+        for each in blueprint.of_kind("sqs:Queue"):
+            if tag := (each.get("tags") or {}).get("fanfold:component"):
+                self._queues_of(blueprint, tag)[each["arn"]] = self.account.sqs.queue(each["arn"])
         for schedule in blueprint.of_kind("scheduler:Schedule"):
             if schedule["target"].get("input") == SWEEP_EVENT:
-                function = functions[schedule["target"]["arn"]]
+                function = self.account.lambda_.function(schedule["target"]["arn"])
                 minutes = int(schedule["scheduleExpression"].removeprefix("rate(").split()[0])
-                tag = slug(function.wiring.component, 256)
-                queues = [
-                    self.account.sqs.queue(each["arn"])
-                    for each in blueprint.of_kind("sqs:Queue")
-                    if (each.get("tags") or {}).get("fanfold:component") == tag
-                ]
-                self._keepers.append(_Keeper(function, minutes * 60, queues))
+                queues = self._queues_of(blueprint, slug(function.wiring.component, 256))
+                self._keepers[schedule["arn"]] = _Keeper(function, minutes * 60, queues.values())
+
+    def remove(self, blueprint: Blueprint) -> None:
+        for each in blueprint.of_kind("scheduler:Schedule", "sqs:Queue"):
+            self._keepers.pop(each["arn"], None)
+            for queues in self._queues.values():
+                queues.pop(each["arn"], None)
+
+    def _queues_of(self, blueprint: Blueprint, tag: str) -> dict[str, Queue]:
+        deployment = blueprint.deployment
+        return self._queues.setdefault((deployment.project, deployment.stack, tag), {})
 
     def note_activity(self, caller: Caller = None) -> None:
         if not (caller and caller.wiring.entry == "keeper"):
@@ -78,7 +88,7 @@ class Sweeps:
 
     def _tick(self) -> None:
         now, soonest = self.world.now, math.inf
-        for keeper in self._keepers:
+        for keeper in self._keepers.values():
             due = keeper.next_sweep(self._quiet_since)
             is_its_turn = (now - self.world.start - _PHASE) % keeper.period < _TICK
             if due <= now + _TICK / 2 and is_its_turn:
