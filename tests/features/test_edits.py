@@ -1,0 +1,180 @@
+"""A deploy over work in flight loses, skips and strands nothing."""
+
+import os
+
+import pulumi
+import pulumi_aws as aws
+import pytest
+
+import fanfold
+import pulumi_fanfold as ff
+from fanfold_tools.memory.errors import AwsError
+from features.operating import errors, state
+from features.places import HANDLER
+
+
+def step(order):
+    """Adds its own name to the order's trail, and fails where the order says."""
+
+    name = os.environ["AWS_LAMBDA_FUNCTION_NAME"].rpartition("-")[2]
+    if order.get("waits_in") == name and fanfold.current().attempt == 1:
+        raise fanfold.Retry(after="10m")
+    return {**order, "trail": [*order.get("trail", ()), name]}
+
+
+def pipeline(*steps, runs=False):
+    def program():
+        to = ff.Runs("jobs") if runs else aws.sqs.Queue("out")
+        made = ff.ComposablePipeline("it", dict.fromkeys(steps, HANDLER), to=to)
+        pulumi.export("ref", made.ref)
+
+    return program
+
+
+def trails(stack):
+    return [each["trail"] for each in stack.received("out")]
+
+
+def test_a_message_for_the_step_that_was_first_gets_the_whole_new_route(operate):
+    stack = operate(pipeline("a", "b", "c"), step)
+    old_entry = stack.manifest("it").entry
+    stack.cli("pause", "it")
+    waiting = stack.start("it", {})
+    stack.wait()
+    stack.update(pipeline("b", "c", "a"))
+    stack.cli("unpause", "it")
+    stack.sender.start(old_entry, waiting._replace(id="sent to the old ref"))
+    stack.wait()
+    assert trails(stack) == 2 * [["b", "c", "a"]]
+
+
+def test_a_message_that_has_begun_keeps_its_route(operate):
+    stack = operate(pipeline("a", "b", "c"), step)
+    stack.send("it", {"waits_in": "a"})
+    stack.advance("1m", wait=False)
+    stack.update(pipeline("b", "c", "a"))
+    stack.wait()
+    assert trails(stack) == [["a", "b", "c"]]
+
+
+@pytest.fixture
+def rolled_back(operate):
+    """A run whose route names a step that has been taken away again."""
+    stack = operate(pipeline("a", "b", "added", "c", runs=True), step)
+    stack.chain = stack.send("it", {"waits_in": "b"})
+    stack.advance("1m", wait=False)
+    stack.update(pipeline("a", "b", "c", runs=True))
+    stack.wait()
+    return stack
+
+
+def test_a_letter_whose_route_names_a_step_that_is_gone_says_so_and_stays(rolled_back):
+    [letter] = rolled_back.dead_letters()
+    assert "'added'" in letter.error and "--steps" in letter.error
+
+    said = " ".join(rolled_back.cli("dlq", "redrive", status=1).stderr.split())
+    rolled_back.wait()
+
+    assert "'added' in it.b" in said and "--steps" in said
+    assert [each.letter_id for each in rolled_back.dead_letters()] == [letter.letter_id]
+
+
+def test_a_redrive_gives_such_a_letter_a_new_route(rolled_back):
+    stack = rolled_back
+    assert state(stack, stack.chain) == "failed"
+    assert "no step 'added'" in " ".join(
+        stack.cli("dlq", "redrive", "--steps", "added", status=1).stderr.split()
+    )
+
+    stack.cli("dlq", "redrive", "--steps", "c, b")
+    stack.advance("1m", wait=False)
+    assert (state(stack, stack.chain), errors(stack)) == ("running", [])
+    stack.wait()
+    assert stack.get_run("jobs", stack.chain).result["trail"] == ["a", "c", "b"]
+
+
+def reducer(strategy, group_by="user", **options):
+    def program():
+        ff.Reducer("it", strategy, group_by=group_by, to=aws.sqs.Queue("out"), **options)
+
+    return program
+
+
+def send_numbers(stack, numbers):
+    for number in numbers:
+        stack.send("it", {"user": "ann", "shop": "ann", "odd": number % 2, "n": number})
+        stack.advance(1)
+
+
+def groups(stack):
+    return sorted([each["n"] for each in e["data"]["members"]] for e in stack.received("out"))
+
+
+@pytest.mark.parametrize(
+    ("changed", "later"),
+    [
+        (reducer(ff.Count(3)), [[7, 8, 9], [10, 11, 12]]),
+        (reducer(ff.Count(3), late="keep"), [[7, 8, 9]]),
+        (reducer(ff.Window("1m")), [[7, 8, 9, 10, 11, 12]]),
+        (reducer(ff.Count(3), "odd"), [[7, 9, 11], [8, 10, 12]]),
+        (reducer(ff.Count(6), "shop"), [[7, 8, 9, 10, 11, 12]]),
+    ],
+)
+def test_after_a_change_of_rule_an_old_group_closes_and_takes_no_more(operate, changed, later):
+    stack = operate(reducer(ff.Count(10)))
+    send_numbers(stack, range(7))
+    stack.update(changed)
+    send_numbers(stack, range(7, 7 + sum(map(len, later))))
+    stack.advance("2m")
+    assert (groups(stack), errors(stack)) == ([list(range(7)), *later], [])
+
+
+def test_an_old_group_closes_by_its_deadline_if_nothing_else_comes(operate):
+    stack = operate(reducer(ff.Count(10)))
+    send_numbers(stack, range(7))
+    stack.update(reducer(ff.Count(10), "shop"))
+    stack.advance("49h")
+    assert (groups(stack), errors(stack)) == ([list(range(7))], [])
+
+
+def test_an_old_window_closes_at_its_own_time(operate):
+    stack = operate(reducer(ff.Window("1h")))
+    send_numbers(stack, [0])
+    stack.update(reducer(ff.Count(2)))
+    send_numbers(stack, [1, 2])
+    stack.advance("50m")
+    assert groups(stack) == [[1, 2]]
+    stack.advance("12m")
+    assert (groups(stack), errors(stack)) == ([[0], [1, 2]], [])
+
+
+def test_a_sender_that_still_has_the_old_group_by_reaches_the_new_groups(operate):
+    stack = operate(reducer(ff.Count(2)))
+    old_entry, message = stack.manifest("it").entry, stack.start("it", {"user": "a", "n": 0})
+    stack.wait()
+    stack.update(reducer(ff.Count(2), "odd"))
+    for number, user in enumerate("abab", 1):
+        payload = {"user": user, "odd": number < 3, "n": number}
+        stack.sender.start(old_entry, message.with_payload(payload)._replace(id=str(number)))
+        stack.advance(2)
+    assert (groups(stack), errors(stack)) == ([[0], [1, 2], [3, 4]], [])
+
+
+def test_a_send_that_is_denied_for_a_minute_leaves_no_letter(operate, monkeypatch):
+
+    def program():
+        ff.BufferedWorker("it", HANDLER, to=aws.sqs.Queue("out"), retries=0)
+
+    stack = operate(program)
+    call, until = stack.account.call, stack.cloud.now() + 60
+
+    def denying(caller, service, operation, request):
+        if caller and "/out" in request.get("QueueUrl", "") and stack.cloud.now() < until:
+            raise AwsError("AccessDenied")
+        return call(caller, service, operation, request)
+
+    monkeypatch.setattr(stack.account, "call", denying)
+    stack.send("it", 1)
+    stack.wait()
+    assert (stack.received("out"), stack.handled("it.worker"), errors(stack)) == ([1], [1], [])
+    assert stack.cloud.now() > until
