@@ -3,15 +3,12 @@
 import functools
 from dataclasses import replace
 
-import pulumi
 import pulumi_aws as aws
 import pytest
 
 import pulumi_fanfold as ff
 from deploy_check import updates
 from deploy_check.programs import ANY, SAME
-from deploy_check.reading import made
-from fanfold.contract.codec import digest
 from fanfold_tools.mock_engine.mocks import mock_program
 from pulumi_fanfold.config.settings import RULES
 
@@ -160,21 +157,3 @@ def test_the_check_finds_a_step_that_is_routed_to_too_early():
     ]
     found = updates.faults(deployed(pipeline), replace(new, resources=unordered))
     assert "p--a: it routes to b, which does not exist" in found
-
-
-def test_what_0_1_0_named_after_a_topics_name_is_kept_by_an_alias():
-    aliases = {}
-
-    def program():
-        def record(resource):
-            aliases[resource.name] = [alias.name for alias in resource.opts.aliases or []]
-
-        pulumi.runtime.register_stack_transformation(record)
-        ff.BufferedWorker("w", SAME, True, triggers=[ff.Topic(aws.sns.Topic("t"), name="mine")])
-
-    renamed = [each for each in made(deployed(program)) if "topic-" in each.name]
-    key = f"topic-{digest('mine')[:8]}"
-    assert all(aliases[each.name] for each in renamed)
-    assert {f"w--{key}", f"w--fanfold-intake-{key}--queue", f"w--fanfold-intake-{key}--dlq"} <= {
-        alias for each in renamed for alias in aliases[each.name]
-    }

@@ -37,13 +37,12 @@ def stack(engine):
     return engine.stack(PROGRAM, {"version": "release"}, project="upgrade")
 
 
-@pytest.fixture
-def release(engine, stack, tmp_path):
-    code = tmp_path / "release"
+def unpack_release(engine, code):
+    """Put the release's code in a new folder, and return an environment that runs it."""
     code.mkdir()
     archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
     subprocess.run(["tar", "x"], input=archive, cwd=code, check=True)
-    environment = {
+    return {
         **{key: value for key, value in os.environ.items() if not key.startswith("AWS_")},
         **engine.environment,
         **{k: v for k, v in provider_environment(engine.environment).items() if "PROXY" not in k},
@@ -51,6 +50,12 @@ def release(engine, stack, tmp_path):
         "PATH": f"{TOOLS / 'bin'}:{os.environ['PATH']}",
         "PYTHONPATH": f"{code / 'components'}:{code / 'functions'}",
     }
+
+
+@pytest.fixture
+def release(engine, stack, tmp_path):
+    code = tmp_path / "release"
+    environment = unpack_release(engine, code)
     with subprocess.Popen(
         [sys.executable, PROGRAM / "as_release.py", code, str(PARALLEL)],
         cwd=stack.auto.workspace.work_dir,

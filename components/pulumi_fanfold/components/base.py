@@ -8,7 +8,6 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Output
 
-from fanfold.contract import manifest
 from fanfold.contract.limits import FORMAT_1, FORMAT_2
 from fanfold.contract.names import child_name
 from fanfold.contract.storage import DATA
@@ -26,7 +25,8 @@ from pulumi_fanfold.resources.function import create_function
 from pulumi_fanfold.resources.function_spec import FunctionSpec, time_for_calls
 from pulumi_fanfold.resources.keeper import create_keeper
 from pulumi_fanfold.triggers.base import Triggers, as_triggers
-from pulumi_fanfold.triggers.intake import Entrance, Intake
+from pulumi_fanfold.triggers.intake import Entrance
+from pulumi_fanfold.triggers.records import attach_triggers
 from pulumi_fanfold.wiring import grants
 from pulumi_fanfold.wiring.downstream import Downstream, with_arns
 from pulumi_fanfold.wiring.grants import allow
@@ -92,7 +92,7 @@ class Component(pulumi.ComponentResource, Receiver):
             context.on_error = own
         entrance = self._declare(context, async_functions)
         async_functions.finish()
-        self._attach_triggers(entrance)
+        attach_triggers(context, entrance, self._triggers)
 
         bucket = context.bucket.bucket
         publish_manifest(
@@ -123,14 +123,6 @@ class Component(pulumi.ComponentResource, Receiver):
             policy=grants.policy(context.name, [self._write_grant]),
             opts=context.children.options(),
         )
-
-    def _attach_triggers(self, entrance: Entrance) -> None:
-        intake = Intake(self._context, entrance)
-        for trigger in self._triggers:
-            trigger.attach(intake)
-            described = manifest.Trigger(trigger.kind, trigger.name, trigger.is_polled)
-            self._context.manifest.triggers.append(described)
-        intake.finish()
 
     def _open(self, entrance: Entrance) -> None:
         """Offer the component to senders. They wait until all of its resources exist."""

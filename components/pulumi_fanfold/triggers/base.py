@@ -21,6 +21,10 @@ class Trigger(ABC):
     """Whether a function polls for it, which costs money while nothing happens."""
     origin: Any = None
     """The resource, name or ARN that the user gave."""
+    source: Any = None
+    """What it listens to, in values that do not depend on how the program spells them."""
+    is_exclusive = False
+    """Whether AWS connects its source to a component only once."""
 
     def __init__(self, label: str, content: Any, name: str | None) -> None:
         self.kind = type(self).__name__.lower()
@@ -28,8 +32,6 @@ class Trigger(ABC):
         self.label = f"{self.kind}: {self.name}"
         # The key names the trigger's resources, so that reordering a list changes nothing.
         self.key = f"{self.kind}-{digest(name)[:8]}" if name else self._key_for(content)
-        self.former_key: str | None = None
-        """The key under which an earlier release deployed the same trigger."""
 
     def _key_for(self, content: Any) -> str:
         text = json.dumps(content, sort_keys=True, default=identity)

@@ -50,7 +50,7 @@ class Events(_Rule):
         ff.Events({"source": ["shop"], "detail-type": ["OrderPlaced"]}, bus=company_bus)
 
     :param bus: A bus, or its name or ARN. The default is the account's default bus.
-    :param name: Names the trigger's resources. By default, the other arguments do.
+    :param name: A label. It also tells apart two triggers that differ only in an Output.
     """
 
     def __init__(
@@ -63,6 +63,7 @@ class Events(_Rule):
         self.pattern = patterns.event_pattern("ff.Events: pattern", pattern)
         self.origin = bus
         self.bus = None if bus is None else bus_name("ff.Events: bus", bus)
+        self.source = [self.pattern, "default" if self.bus is None else self.bus]
         super().__init__("default bus" if bus is None else identity(bus), [pattern, bus], name)
 
 
@@ -78,7 +79,7 @@ class Bucket(_Rule):
     :param bucket: A bucket, or its name or ARN.
     :param prefix: How a key must start. By default any key does.
     :param suffix: How a key must end. By default any key does.
-    :param name: Names the trigger's resources. By default, the other arguments do.
+    :param name: A label. It also tells apart two triggers that differ only in an Output.
     """
 
     def __init__(
@@ -100,6 +101,7 @@ class Bucket(_Rule):
             detail["object"] = {"key": [{"prefix": prefix} if prefix else {"suffix": suffix}]}
         pattern = {"source": ["aws.s3"], "detail-type": ["Object Created"], "detail": detail}
         self.pattern = patterns.event_pattern("ff.Bucket", pattern)
+        self.source = self.pattern
         super().__init__(identity(bucket), [bucket, prefix, suffix], name)
 
 

@@ -71,6 +71,10 @@ class Http(Trigger):
         timeout = time_for_calls(context, settings)
         function = create_function(context, spec, timeout=timeout, reserved=settings["concurrency"])
         context.manifest.link(HTTP, intake.entrance.start)
+        if self._auth == "iam":
+            context.sender_grants.append(_calling(function))
+        else:
+            ready = _open_to_everyone(context, function, ready)
         url = context.add(
             aws.lambda_.FunctionUrl,
             HTTP,
@@ -79,10 +83,6 @@ class Http(Trigger):
             after=ready,
         )
         context.url = url.function_url
-        if self._auth == "iam":
-            context.sender_grants.append(_calling(function))
-        else:
-            _open_to_everyone(context, function, url)
 
 
 def _reading_results(downstream: Downstream) -> Any:
@@ -100,22 +100,30 @@ def _calling(function: "aws.lambda_.Function") -> Grant:
 
 
 def _open_to_everyone(
-    context: Context, function: "aws.lambda_.Function", url: "aws.lambda_.FunctionUrl"
-) -> None:
-    """The provider adds these to a URL that it creates open, but not to one that it opens."""
-    earlier: pulumi.Resource = url
-    for action, only in (
-        ("InvokeFunctionUrl", {"function_url_auth_type": "NONE"}),
-        ("InvokeFunction", {"invoked_via_function_url": True}),
+    context: Context, function: "aws.lambda_.Function", ready: Sequence[pulumi.Resource]
+) -> list[pulumi.Resource]:
+    """The provider adds these to a URL that it creates open, and never removes them.
+
+    It adds none if their ids are taken. So these come first, and go when the URL is closed.
+    """
+    earlier = list(ready)
+    for statement, action, only in (
+        ("FunctionURLAllowPublicAccess", "InvokeFunctionUrl", {"function_url_auth_type": "NONE"}),
+        ("FunctionURLAllowInvokeAction", "InvokeFunction", {"invoked_via_function_url": True}),
     ):
         # Lambda refuses two changes to a function at once.
-        earlier = context.add(
+        permission = context.add(
             aws.lambda_.Permission,
             HTTP,
             action.lower(),
+            statement_id=statement,
             action=f"lambda:{action}",
             function=function.name,
             principal="*",
             **only,
-            after=[earlier],
+            after=earlier,
+            # Those of release 0.2.0 keep their own ids, since the provider's are taken there.
+            ignore_changes=["statementId"],
         )
+        earlier.append(permission)
+    return earlier

@@ -13,10 +13,11 @@ class Queue(Trigger):
     Example:
         ff.Queue(aws.sqs.Queue("orders", visibility_timeout_seconds=360))
 
-    :param name: Names the trigger's resources. By default, the queue does.
+    :param name: A label. By default it is the queue's name.
     """
 
     is_polled = True
+    is_exclusive = True
 
     def __init__(self, queue: "aws.sqs.Queue", *, name: str | None = None) -> None:
         if not isinstance(queue, aws.sqs.Queue):
@@ -26,6 +27,7 @@ class Queue(Trigger):
             )
         super().__init__(identity(queue), queue, name)
         self.queue = self.origin = queue
+        self.source = queue.arn
 
     def attach(self, intake: Intake) -> None:
         context, added = intake.context, intake.added_queue()

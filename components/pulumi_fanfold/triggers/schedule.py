@@ -29,7 +29,7 @@ class Schedule(Trigger):
 
     :param payload: What the component gets. The default is `{}`.
     :param timezone: The default is UTC.
-    :param name: Names the trigger's resources. By default, the other arguments do.
+    :param name: A label. It also tells apart two schedules that differ only in an Output.
     """
 
     def __init__(
@@ -53,6 +53,7 @@ class Schedule(Trigger):
         self.input = when_known(
             self._message, Output.from_input({} if payload is None else payload)
         )
+        self.source = [expression, self.input, timezone]
 
     def _message(self, payload: Any) -> str:
         text = dumps({"_fanfold": {"v": FORMAT_1, "payload": payload}})

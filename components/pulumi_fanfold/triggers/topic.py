@@ -8,6 +8,7 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Input, Output
 
+from pulumi_fanfold.resources.children import FormerKey
 from pulumi_fanfold.triggers.base import Trigger, identity
 from pulumi_fanfold.triggers.intake import INTAKE, FanoutFeed, Intake, reading_fanouts
 from pulumi_fanfold.wiring import patterns
@@ -28,8 +29,10 @@ class Topic(Trigger):
     :param topic: A topic, or its ARN.
     :param filter: An SNS filter policy. By default every message passes.
     :param filter_on: What the filter reads: the message's "attributes" (the default) or "body".
-    :param name: A label. Where the topic is an Output, it also names the trigger's resources.
+    :param name: A label. It also tells apart two topics that are both given as Outputs.
     """
+
+    is_exclusive = True
 
     def __init__(
         self,
@@ -43,15 +46,16 @@ class Topic(Trigger):
             raise ValueError(f'ff.Topic: filter_on is {filter_on!r}; use "attributes" or "body".')
         self.origin = topic
         self.arn = when_known(_topic_arn, attribute_of("ff.Topic", topic, (aws.sns.Topic,), "arn"))
+        self.source = self.arn
         bucket = vars(topic).get(_BUCKET) if isinstance(topic, pulumi.Resource) else None
         self.fanouts: list[FanoutFeed] = [(self.arn, bucket)] if bucket else []
         # The filter is no part of the key. SNS allows a queue one subscription to each topic,
         # and can edit that subscription's filter.
         super().__init__(identity(topic), topic, name)
+        self._former_key: str | None = None
         if name and not isinstance(topic, Output):
-            # The name is no part of it either. After a rename, SNS would answer the new
-            # subscription with the existing one, which Pulumi would then delete.
-            self.key, self.former_key = self._key_for(topic), self.key
+            # Release 0.1.0 took the key from the name, and 0.2.0 from the topic.
+            self.key, self._former_key = self._key_for(topic), self.key
         self.subscription: dict[str, Any] = {}
         if filter is not None:
             on_body = filter_on == "body"
@@ -62,8 +66,8 @@ class Topic(Trigger):
 
     def attach(self, intake: Intake) -> None:
         context = intake.context
-        if self.former_key:
-            context.children.former_keys[self.key] = self.former_key
+        if self._former_key:
+            context.children.former_keys.append(FormerKey(self.key, self._former_key))
         if intake.entrance.is_fifo:
             # Only a FIFO queue keeps a FIFO topic's order, and a standard topic cannot feed one.
             # The provider adds ".fifo" to the queue's name only if the flag is not a secret.

@@ -51,6 +51,7 @@ class State:
             program,
             create=self._outputs,
             earlier=[each for each in others if _name(each) != _name(old)],
+            deployed=old,
             project=old.project,
             stack=old.stack,
             config=config,

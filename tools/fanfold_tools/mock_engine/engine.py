@@ -22,6 +22,7 @@ def run_program(
     create: Create,
     call: Call = lookups.answer,
     earlier: Sequence[Deployment] = (),
+    deployed: Deployment | None = None,
     project: str = "project",
     stack: str = "dev",
     config: Mapping[str, Any] | None = None,
@@ -31,7 +32,8 @@ def run_program(
     """Run a function, or a project folder or file (which names its own project).
 
     `create` gets every resource that needs no stand-in. StackReferences and `.get` find what the
-    `earlier` deployments made.
+    `earlier` deployments made. fanfold's own look-ups find what `deployed`, the stack's last
+    update, made.
     """
     loaded = load_project(program, project, stack, config or {}, config_defaults or {})
     deployment = Deployment(
@@ -50,7 +52,8 @@ def run_program(
         return dict(resource.inputs) if preview and not resource.read else outputs
 
     def answer(token: str, arguments: dict[str, Any], region: str) -> dict[str, Any]:
-        if (result := call(token, arguments, region)) is None:
+        result = lookups.of_fanfolds_own(token, arguments, deployed)
+        if result is None and (result := call(token, arguments, region)) is None:
             result = stand_ins.for_lookup(token, arguments, region)
         return _with_secrets(result, lookups.SECRET_ANSWERS.get(token, ()))
 

@@ -43,6 +43,7 @@ def mock_program(
         program,
         create=create,
         earlier=[_exporting(*each) for each in (references or {}).items()],
+        deployed=deployed,
         project=project,
         stack=stack,
         config=config,

@@ -75,11 +75,12 @@ class EventRouter(Component):
         nearby = context.place.check_nearby("its bus", bus)
         listened: Input[str] = after_checks(bus_name(f"{context.name}: bus", bus), nearby)
         arn = context.place.arn("events", "event-bus/", listened)
-        if self._senders:
-            _admit_senders(context, listened, arn, self._senders)
-        for key, route in self._routes.items():
-            create_route(context, async_functions, key, route, listened)
-            context.manifest.link("", key, "one" if key == _EVERYTHING else "matching")
+        with context.children.disposable():
+            if self._senders:
+                _admit_senders(context, listened, arn, self._senders)
+            for key, route in self._routes.items():
+                create_route(context, async_functions, key, route, listened)
+                context.manifest.link("", key, "one" if key == _EVERYTHING else "matching")
         return Entrance(replace(arn_target(context.name, "bus", arn, router=True), is_ours=True))
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from botocore.exceptions import ClientError
+
 from fanfold_tools.local import ACCOUNT
 from fanfold_tools.local.creation import Creation, Recipe, one_call
 from fanfold_tools.mock_engine import assets
@@ -37,13 +39,17 @@ def function_url(c: Creation) -> None:
     made = c.call("lambda.create_function_url_config", keys)
     c.outputs |= {"functionUrl": made["FunctionUrl"], "functionArn": made["FunctionArn"]}
     if is_public:
-        # Pulumi's provider adds these two permissions by itself.
+        # Pulumi's provider adds these two permissions by itself, unless their ids are taken.
         for statement, action, condition in (
             ("FunctionURLAllowPublicAccess", "InvokeFunctionUrl", {"functionUrlAuthType": "NONE"}),
             ("FunctionURLAllowInvokeAction", "InvokeFunction", {"invokedViaFunctionUrl": True}),
         ):
             grant = {"statementId": statement, "action": f"lambda:{action}", "principal": "*"}
-            c.call("lambda.add_permission", functionName=name, **grant, **condition)
+            try:
+                c.call("lambda.add_permission", functionName=name, **grant, **condition)
+            except ClientError as error:
+                if error.response["Error"]["Code"] != "ResourceConflictException":
+                    raise
 
 
 def layer(c: Creation) -> None:

@@ -1,0 +1,254 @@
+"""An edited trigger keeps its resources, and nothing keeps those that it has no more use for."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import count, islice
+
+import pulumi
+import pulumi_aws as aws
+import pytest
+
+import pulumi_fanfold as ff
+from deploy_check.graph import ancestors
+from deploy_check.programs import ANY, SAME
+from deploy_check.reading import made, one
+from fanfold.contract.codec import digest
+from fanfold_tools import memory_stack
+from fanfold_tools.mock_engine.deployment import kind
+from fanfold_tools.mock_engine.mocks import mock_program
+
+CONFIG = {"fanfold:advanced": {"build_for": "none"}}
+NEWS, SPORT = (f"arn:aws:sns:us-east-1:123456789012:{name}" for name in ("news", "sport"))
+# A FIFO worker's reader is named after its trigger in AWS too, and holds nothing.
+REMADE = {"ssm:Parameter", "lambda:Function", "cloudwatch:LogGroup"}
+
+
+def news(label="news"):
+    return aws.sns.Topic(label, name="news")
+
+
+def orders(label="orders"):
+    return aws.sqs.Queue(label, name="orders")
+
+
+def uploads():
+    return aws.s3.Bucket("uploads", bucket="uploads")
+
+
+def hidden(value):
+    return pulumi.Output.secret(value)
+
+
+def deploy(triggers, deployed=None, fifo=False, preview=False):
+    def program():
+        ff.BufferedWorker("w", SAME, fifo, triggers=triggers())
+
+    return mock_program(program, CONFIG, preview, deployed=deployed)
+
+
+def ours(run):
+    return [each for each in made(run) if each.is_fanfolds]
+
+
+def deleted(old, new):
+    kept = {former.urn for each in new.resources if (former := old.former_self(each))}
+    return [each for each in ours(old) if each.urn not in kept]
+
+
+def subscriptions(old, new):
+    """For each topic, the one that its subscription was for before."""
+    return {
+        each.inputs["topic"]: (former := old.former_self(each)) and former.inputs["topic"]
+        for each in made(new, "sns:TopicSubscription")
+    }
+
+
+SPELLINGS = {
+    "topic": [
+        lambda: ff.Topic(news()),
+        lambda: ff.Topic(news().arn),
+        lambda: ff.Topic(news().arn, name="a"),
+        lambda: ff.Topic(hidden(NEWS), name="b"),
+        lambda: ff.Topic(NEWS),
+        lambda: ff.Topic(news("renamed"), name="b"),
+    ],
+    "queue": [
+        lambda: ff.Queue(orders()),
+        lambda: ff.Queue(orders("renamed")),
+        lambda: ff.Queue(orders(), name="a"),
+    ],
+    "bucket": [
+        lambda: ff.Bucket(uploads()),
+        lambda: ff.Bucket("arn:aws:s3:::uploads"),
+        lambda: ff.Bucket(uploads().bucket, name="a"),
+    ],
+    "events": [lambda: ff.Events(ANY), lambda: ff.Events(ANY, "default", name="a")],
+    "schedule": [
+        lambda: ff.Schedule("rate(1 day)", {"n": 1}),
+        lambda: ff.Schedule("rate(1 day)", {"n": hidden(1)}),
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("source", "fifo"), [*((source, False) for source in SPELLINGS), ("topic", True)]
+)
+def test_a_trigger_is_the_same_however_it_is_spelt(source, fifo):
+    first, *others = SPELLINGS[source]
+    old = deploy(first, fifo=fifo)
+    for spelling in [*others, first]:
+        new = deploy(spelling, old, fifo)
+        gone = {kind(each) for each in deleted(old, new)}
+        assert gone == (REMADE if fifo else {"ssm:Parameter"})
+        old = new
+
+
+def test_a_preview_shows_that_a_respelt_trigger_is_kept():
+    old = deploy(lambda: ff.Topic(news()))
+    preview = deploy(lambda: ff.Topic(news().arn), old, preview=True)
+    assert subscriptions(old, preview) == {NEWS: NEWS}
+
+
+def test_triggers_that_are_respelt_and_reordered_at_once_each_keep_their_own():
+    old = deploy(
+        lambda: [ff.Topic(NEWS), ff.Topic(SPORT), *(ff.Events({"source": [n]}) for n in "ab")]
+    )
+    new = deploy(
+        lambda: [
+            *(ff.Events({"source": [n]}, name=n) for n in "ba"),
+            ff.Topic(hidden(SPORT)),
+            ff.Topic(news()),
+        ],
+        old,
+    )
+    assert subscriptions(old, new) == {NEWS: NEWS, SPORT: SPORT}
+    for rule in made(new, "cloudwatch:EventRule"):
+        assert old.former_self(rule).inputs == rule.inputs
+
+
+def test_another_topic_is_another_trigger():
+    old = deploy(lambda: ff.Topic(NEWS))
+    assert subscriptions(old, deploy(lambda: ff.Topic(SPORT), old)) == {SPORT: None}
+
+
+def test_one_edited_rule_changes_in_place_but_two_are_made_anew():
+    def rules(*sources):
+        return lambda: [ff.Events({"source": [each]}) for each in sources]
+
+    old = deploy(rules("a", "b"))
+    for sources, remade in (("ay", 0), ("xy", 2)):
+        gone = [kind(each) for each in deleted(old, deploy(rules(*sources), old))]
+        assert gone.count("cloudwatch:EventRule") == remade
+
+
+def test_an_update_that_stopped_half_way_can_be_finished_or_rolled_back():
+    before, after, third = SPELLINGS["topic"][:3]
+    old = deploy(before)
+    new = deploy(after, old)
+    for reached, other in ((old, new), (new, old)):
+        records = [each for each in made(other, "ssm:Parameter") if "--topic-" in each.name]
+        stopped = replace(reached, resources=[*reached.resources, *records])
+        for spelling in (before, after):
+            assert subscriptions(stopped, deploy(spelling, stopped)) == {NEWS: NEWS}
+        with pytest.raises(ValueError, match="an update stopped"):
+            deploy(third, stopped)
+
+
+@pytest.mark.parametrize("is_rolled_back", [False, True])
+def test_each_message_is_handled_once_wherever_a_respelling_stops(is_rolled_back):
+    def spelt(spelling):
+        ff.BufferedWorker("w", SAME, True, triggers=SPELLINGS["topic"][spelling]())
+
+    before, after = partial(spelt, 0), partial(spelt, 1)
+    with memory_stack(before) as stack:
+        sent = count()
+
+        def publish():
+            stack.client("sns").publish(TopicArn=NEWS, Message=str(next(sent)))
+
+        for stop in count(1, 3):
+            done = [publish() for _ in islice(stack.updating(after), stop)]
+            for program in [before] if is_rolled_back else [after, before]:
+                stack.update(program)
+                publish()
+            stack.wait()
+            if len(done) < stop:
+                break
+        assert stop > 5
+        assert sorted(stack.handled("w.worker")) == list(range(next(sent)))
+
+
+def test_a_record_is_made_before_all_that_has_its_key_and_so_outlives_it():
+    run = deploy(lambda: ff.Topic(NEWS), fifo=True)
+    [subscription] = made(run, "sns:TopicSubscription")
+    record, waits_for = one(run, "ssm:Parameter", subscription.name), ancestors(run)
+    queues = [each for each in made(run, "sqs:Queue") if "-topic-" in each.name]
+    assert [record.urn in waits_for[each.urn] for each in (subscription, *queues)] == [True] * 3
+
+
+def test_two_topics_that_trade_names_are_refused():
+    def named(first, second):
+        return lambda: [ff.Topic(hidden(NEWS), name=first), ff.Topic(hidden(SPORT), name=second)]
+
+    with pytest.raises(ValueError, match="that another trigger has now"):
+        deploy(named("b", "a"), deploy(named("a", "b")), preview=True)
+
+
+def test_one_topic_in_two_spellings_is_refused():
+    with pytest.raises(ValueError, match="two triggers have the same topic"):
+        deploy(lambda: [ff.Topic(NEWS), ff.Topic(news())])
+
+
+def test_a_topic_may_be_resolved_later_in_the_program():
+    def program():
+        later, resolve = pulumi.deferred_output()
+        ff.BufferedWorker("w", SAME, True, triggers=ff.Topic(later))
+        resolve(news().arn)
+
+    old = deploy(lambda: ff.Topic(news()), fifo=True)
+    assert subscriptions(old, mock_program(program, CONFIG, deployed=old)) == {NEWS: NEWS}
+
+
+def test_what_0_1_0_named_after_a_topics_name_is_kept_by_an_alias():
+    run = deploy(lambda: ff.Topic(news(), name="mine"), fifo=True)
+    key = f"topic-{digest('mine')[:8]}"
+    assert {f"w--{key}", f"w--fanfold-intake-{key}--queue", f"w--fanfold-intake-{key}--dlq"} <= {
+        name for each in ours(run) for name in each.former_names
+    }
+
+
+def test_an_open_url_owns_the_statements_that_the_provider_would_leave_behind():
+    run = deploy(lambda: ff.Http("none"))
+    [url], permissions = made(run, "lambda:FunctionUrl"), made(run, "lambda:Permission")
+    assert {each.inputs["statementId"]: each.inputs["action"] for each in permissions} == {
+        "FunctionURLAllowPublicAccess": "lambda:InvokeFunctionUrl",
+        "FunctionURLAllowInvokeAction": "lambda:InvokeFunction",
+    }
+    assert {each.urn for each in permissions} <= ancestors(run)[url.urn]
+
+
+@pytest.mark.parametrize("option", ["protect", "retain_on_delete"])
+def test_an_option_that_keeps_a_component_keeps_its_data_and_not_its_triggers_or_routes(option):
+    kept = set()
+
+    def program(is_edited):
+        def note(resource):
+            inherited = option == "protect" and resource.opts.protect is None
+            if is_edited is False and (inherited or getattr(resource.opts, option)):
+                kept.add((resource.type_, resource.name))
+
+        opts = pulumi.ResourceOptions(**{option: True}, transformations=[note])
+        triggers = [ff.Topic(NEWS), ff.Queue(orders()), ff.Events(ANY), ff.Http("none")]
+        triggers = [] if is_edited else [*triggers, ff.Schedule("rate(1 day)")]
+        worker = ff.BufferedWorker("w", SAME, triggers=triggers, opts=opts)
+        route = ff.Route(ANY, SPORT if is_edited else [NEWS, worker])
+        ff.EventRouter("r", {"all": route, "other": ff.Route(ANY, worker)}, opts=opts)
+
+    old = mock_program(partial(program, False), CONFIG)
+    gone = deleted(old, mock_program(partial(program, True), CONFIG, deployed=old))
+
+    assert {"scheduler:Schedule", "cloudwatch:EventTarget"} <= {kind(each) for each in gone}
+    assert {kind(each) for each in gone if (each.type, each.name) in kept} == {"sqs:Queue"}
+    for each in ours(old):
+        if kind(each) in ("sqs:Queue", "s3:Bucket") or each.name == "w--worker":
+            assert (each.type, each.name) in kept
