@@ -8,7 +8,11 @@ from typing import Any
 # Takes a service, an operation and a request.
 Call = Callable[[str, str, dict[str, Any]], Any]
 # Where an answer says that there is more, and how the next request asks for it.
-_PAGING = {"LastEvaluatedKey": "ExclusiveStartKey", "NextContinuationToken": "ContinuationToken"}
+_PAGING = {
+    "LastEvaluatedKey": "ExclusiveStartKey",
+    "NextContinuationToken": "ContinuationToken",
+    "nextToken": "nextToken",
+}
 
 
 class Client:
@@ -24,7 +28,7 @@ class Client:
     def get_paginator(self, operation: str) -> SimpleNamespace:
         return SimpleNamespace(paginate=partial(self._pages, operation))
 
-    def _pages(self, operation: str, PaginationConfig: Any = None, **request: Any) -> Iterator[Any]:
+    def _pages(self, operation: str, **request: Any) -> Iterator[Any]:
         while True:
             page = self._call(self._service, operation, request)
             yield page

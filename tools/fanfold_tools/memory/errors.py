@@ -1,5 +1,6 @@
 """How a call to the in-memory services can end, other than with an answer."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from botocore.exceptions import ClientError
@@ -20,6 +21,12 @@ class Invalid(AwsError):
 def require(holds: object, message: str, code: str = "ValidationException") -> None:
     if not holds:
         raise Invalid(code, message)
+
+
+def only(given: Mapping[str, object], *known: str) -> None:
+    """Refuse a parameter that would be ignored, since the answer might then be wrong."""
+    if unknown := given.keys() - known:
+        raise NotModelled(f"The memory stack does not know {', '.join(sorted(unknown))}.")
 
 
 class Crash(BaseException):

@@ -4,13 +4,14 @@ import copy
 import json
 import math
 import re
+import zlib
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from fanfold.contract.limits import KB, MB
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
-from fanfold_tools.memory.errors import AwsError, require
+from fanfold_tools.memory.errors import AwsError, only, require
 from fanfold_tools.memory.services import expressions
 from fanfold_tools.memory.services.expressions import attribute, plain
 
@@ -18,7 +19,18 @@ if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account
 
 _ITEM_BYTES, _TRANSACTION_BYTES, _MOST_KEYS = 400 * KB, 4 * MB, 100
-_SWEEP_SECONDS = 600
+_READ = "ConsistentRead", "ProjectionExpression", "ExpressionAttributeNames"
+_PAGE = (
+    *_READ,
+    *("TableName", "IndexName", "Limit", "ExclusiveStartKey", "Select"),
+    *("FilterExpression", "ExpressionAttributeValues"),
+)
+_WRITE = (
+    *("TableName", "Key", "Item", "UpdateExpression", "ConditionExpression", "ReturnValues"),
+    *("ExpressionAttributeNames", "ExpressionAttributeValues"),
+    "ReturnValuesOnConditionCheckFailure",
+)
+_SWEEP_SECONDS = _TOKEN_SECONDS = 600
 _REPLICA_LAG = 2  # seconds. AWS gives no bound, and a write usually takes less than one
 _IMAGES = {"NEW_IMAGE": ["New"], "OLD_IMAGE": ["Old"], "NEW_AND_OLD_IMAGES": ["New", "Old"]}
 
@@ -99,6 +111,7 @@ class DynamoDB:
     def __init__(self, account: "Account") -> None:
         self.account, self.world = account, account.world
         self.tables: dict[str, Table] = {}
+        self._committed: dict[str, float] = {}  # when, by a transaction's token
 
     def deploy(self, blueprint: Blueprint) -> None:
         for each in blueprint.of_kind("dynamodb:Table"):
@@ -128,6 +141,7 @@ class DynamoDB:
         return table
 
     def get_item(self, caller: Caller, TableName: str, Key: Json, **request: Any) -> Json:
+        only(request, *_READ)
         item = self._read(TableName, request).get(Key)
         self._bill_read(_size(item), request)
         return {"Item": _projected(item, request)} if item else {}
@@ -135,6 +149,7 @@ class DynamoDB:
     def batch_get_item(self, caller: Caller, RequestItems: dict[str, Json]) -> Json:
         responses, unprocessed = {}, {}
         for name, asked in RequestItems.items():
+            only(asked, "Keys", *_READ)
             keys, table = asked["Keys"], self._read(name, asked)
             done = len({table.key(key) for key in keys})
             require(0 < done == len(keys) <= _MOST_KEYS, "It takes 1 to 100 distinct keys.")
@@ -148,6 +163,7 @@ class DynamoDB:
         return {"Responses": responses, "UnprocessedKeys": unprocessed}
 
     def query(self, caller: Caller, **request: Any) -> Json:
+        only(request, *_PAGE, "KeyConditionExpression", "ScanIndexForward")
         table, text = self._read(request["TableName"], request), request["KeyConditionExpression"]
         candidates: Iterable[Json] | None = None
         for name, value in re.findall(r"(#?\w+) *= *(:\w+)", text):
@@ -159,8 +175,18 @@ class DynamoDB:
         return self._page(table, [item for item in items if holds(item, request)], request)
 
     def scan(self, caller: Caller, **request: Any) -> Json:
+        only(request, *_PAGE, "Segment", "TotalSegments")
         table = self._read(request["TableName"], request)
-        return self._page(table, table.items(), request)
+        segment, segments = request.get("Segment", 0), request.get("TotalSegments", 1)
+        is_paired = ("Segment" in request) == ("TotalSegments" in request)
+        require(is_paired and segment < segments, "Segment must be less than TotalSegments.")
+        items = [
+            item
+            for key, partition in table.partitions.items()
+            if zlib.crc32(repr(key).encode()) % segments == segment
+            for item in partition.values()
+        ]
+        return self._page(table, items, request)
 
     def put_item(self, caller: Caller, **request: Any) -> Json:
         return self._write_alone("Put", request)
@@ -181,6 +207,8 @@ class DynamoDB:
     def transact_write_items(
         self, caller: Caller, TransactItems: list[Json], ClientRequestToken: str = ""
     ) -> Json:
+        if self.world.now < self._committed.get(ClientRequestToken, 0) + _TOKEN_SECONDS:
+            return {}
         writes = [_Write(self, *write) for each in TransactItems for write in each.items()]
         keys = {(write.table, write.table.key(write.key)) for write in writes}
         require(0 < len(keys) == len(writes) <= _MOST_KEYS, "It takes 1 to 100 distinct items.")
@@ -200,6 +228,8 @@ class DynamoDB:
             )
         for write in writes:
             write.commit()
+        if ClientRequestToken:
+            self._committed[ClientRequestToken] = self.world.now
         return {}
 
     def _write_alone(self, action: str, request: Json) -> Json:
@@ -224,6 +254,7 @@ class DynamoDB:
             keys = [*_key_names(index), *keys]
             items = [item for item in items if all(name in item for name in keys)]
             if index["projectionType"] != "ALL":
+                require(request.get("Select") != "ALL_ATTRIBUTES", "The index does not have all.")
                 kept = {*keys, *index.get("nonKeyAttributes", ())}
                 items = [{n: v for n, v in item.items() if n in kept} for item in items]
 
@@ -244,10 +275,14 @@ class DynamoDB:
                 items, more = items[:count], {"LastEvaluatedKey": {n: item[n] for n in keys}}
                 break
         self._bill_read(size, request)
+        scanned = len(items)
         if "FilterExpression" in request:
             holds = expressions.condition(request["FilterExpression"])
             items = [item for item in items if holds(item, request)]
-        return {"Items": [_projected(item, request) for item in items], "Count": len(items), **more}
+        answer = {"Count": len(items), "ScannedCount": scanned, **more}
+        if request.get("Select") == "COUNT":
+            return answer
+        return {"Items": [_projected(item, request) for item in items], **answer}
 
     def _bill_read(self, size: int, request: Json) -> None:
         units = max(1, math.ceil(size / (4 * KB)))
@@ -259,6 +294,7 @@ class _Write:
     """One Put, Update, Delete or ConditionCheck, worked out but not yet made."""
 
     def __init__(self, service: DynamoDB, action: str, request: Json) -> None:
+        only(request, *_WRITE)
         expressions.check_placeholders(request)
         self._request, self.table = request, service.table(request["TableName"])
         self._now = service.world.now

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from fanfold.contract.codec import json_or_text
 from fanfold.contract.limits import BATCH_ENTRIES, MB
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
-from fanfold_tools.memory.errors import AwsError, Invalid, NotModelled, require
+from fanfold_tools.memory.errors import AwsError, Invalid, NotModelled, only, require
 from fanfold_tools.memory.services.patterns import matches
 from fanfold_tools.mock_engine import ACCOUNT
 from fanfold_tools.testing.aws_rules import compact, event_fault, event_size
@@ -68,6 +68,7 @@ class EventBridge:
         return {"FailedEntryCount": sum("ErrorCode" in r for r in results), "Entries": results}
 
     def _put(self, caller: Caller, entry: Json) -> Json:
+        only(entry, "Source", "DetailType", "Detail", "Resources", "EventBusName", "Time")
         self.account.bill("events:PutEvents", event_size(entry))
         source, kind = entry.get("Source", ""), entry.get("DetailType", "")
         detail = json_or_text(entry.get("Detail", ""))
@@ -81,19 +82,26 @@ class EventBridge:
             return _refusal("InternalFailure", "Try again.")
         # An event for a bus that does not exist is accepted too, and matches no rule.
         bus, resources = entry.get("EventBusName"), entry.get("Resources", ())
-        return {"EventId": self.emit(source, kind, detail, resources, bus)}
+        return {"EventId": self.emit(source, kind, detail, resources, bus, entry.get("Time"))}
 
     def emit(
-        self, source: str, kind: str, detail: Json, resources: Sequence[str], bus: str | None = None
+        self,
+        source: str,
+        kind: str,
+        detail: Json,
+        resources: Sequence[str],
+        bus: str | None = None,
+        time: datetime | None = None,
     ) -> str:
         """Put an event as AWS's own services do, and return its id."""
+        seconds = time.replace(tzinfo=time.tzinfo or UTC).timestamp() if time else self.world.now
         event = {
             "version": "0",
             "id": (event_id := self.world.token()),
             "detail-type": kind,
             "source": source,
             "account": ACCOUNT,
-            "time": f"{datetime.fromtimestamp(self.world.now, UTC):%Y-%m-%dT%H:%M:%SZ}",
+            "time": f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}",
             "region": self._region,
             "resources": list(resources),
             "detail": detail,

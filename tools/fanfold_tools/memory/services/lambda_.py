@@ -15,7 +15,7 @@ from fanfold.contract.limits import (
     SYNC_BYTES,
 )
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Function, Json
-from fanfold_tools.memory.errors import AwsError, Crash, NotModelled, require
+from fanfold_tools.memory.errors import AwsError, Crash, NotModelled, only, require
 from fanfold_tools.memory.faults import delivering
 from fanfold_tools.memory.sandbox import Sandbox
 from fanfold_tools.memory.services.mappings import Mapping, QueueMapping, StreamMapping
@@ -103,6 +103,7 @@ class Lambda:
         Payload: str | bytes = "{}",
         InvocationType: str = "RequestResponse",
     ) -> Json:
+        only({InvocationType: None}, "Event", "RequestResponse")
         data = Payload.encode() if isinstance(Payload, str) else Payload
         most = ASYNC_BYTES if InvocationType == "Event" else SYNC_BYTES
         require(len(data) <= most, f"It takes {most} bytes.", "RequestEntityTooLargeException")

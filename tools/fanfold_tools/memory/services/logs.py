@@ -3,13 +3,17 @@
 import math
 import shlex
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Function, Json
 from fanfold_tools.memory.errors import NotModelled
 
 if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account
+
+
+_STREAM = "memory"
 
 
 class Logs:
@@ -34,7 +38,9 @@ class Logs:
         startTime: int = 0,
         endTime: float = math.inf,
         filterPattern: str = "",
-        **paging: Any,
+        logStreamNames: Sequence[str] = (_STREAM,),
+        limit: int = 10_000,
+        nextToken: str = "0",
     ) -> Json:
         if filterPattern.startswith(("{", "[", "%")):
             raise NotModelled("A filter of logs can hold only terms.")
@@ -44,14 +50,17 @@ class Logs:
         events = [
             {
                 "eventId": f"{name}-{number}",
-                "logStreamName": "memory",
+                "logStreamName": _STREAM,
                 "timestamp": int(time * 1000),
                 "ingestionTime": int(time * 1000),
                 "message": f"{line}\n",
             }
             for number, (time, line) in enumerate(self.lines[name])
-            if startTime <= int(time * 1000) <= endTime
+            if _STREAM in logStreamNames
+            and startTime <= int(time * 1000) <= endTime
             and all(term in line for term in every)
             and (every or not either or any(term in line for term in either))
         ]
-        return {"events": events}
+        end = int(nextToken) + limit
+        more = {"nextToken": str(end)} if end < len(events) else {}
+        return {"events": events[int(nextToken) : end], **more}

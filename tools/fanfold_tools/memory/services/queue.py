@@ -4,13 +4,13 @@ import hashlib
 import json
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fanfold.contract.limits import DAY, KB, SQS_MAX_DELAY
 from fanfold_tools.memory.blueprint import Json
-from fanfold_tools.memory.errors import require
+from fanfold_tools.memory.errors import NotModelled, only, require
 from fanfold_tools.memory.world import Kind, Turn
 from fanfold_tools.testing.aws_rules import message_size
 
@@ -18,9 +18,22 @@ if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account
 
 _DEDUPLICATION_SECONDS = 300
+_ALL = ("All",)
+_SYSTEM_ATTRIBUTES = "SentTimestamp", "ApproximateReceiveCount", "MessageGroupId"
+_FIFO_FIELDS = "MessageGroupId", "MessageDeduplicationId"
 INVALID = "InvalidParameterValue"
 # SQS takes only the characters of XML.
 _ILLEGAL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def asked_for(attributes: Mapping[str, Any], names: Sequence[str]) -> Json:
+    """A name may be "All", or a prefix and then ".*"."""
+    prefixes = tuple(name.removesuffix(".*") for name in names if name.endswith(".*"))
+    return {
+        name: value
+        for name, value in attributes.items()
+        if "All" in names or name in names or name.startswith(prefixes)
+    }
 
 
 @dataclass(eq=False, slots=True)
@@ -42,13 +55,19 @@ class Queued:
             **({"MessageGroupId": self.group} if self.group else {}),
         }
 
-    def as_received(self) -> Json:
+    def as_received(self, system: Sequence[str] = _ALL, own: Sequence[str] = _ALL) -> Json:
+        """With those of SQS's attributes, and of the sender's own, that are asked for."""
+        if unknown := {*system} - {*_ALL, *_SYSTEM_ATTRIBUTES}:
+            raise NotModelled(f"The memory stack does not keep {', '.join(sorted(unknown))}.")
+        kinds = {
+            "Attributes": asked_for(self.system_attributes(), system),
+            "MessageAttributes": asked_for(self.attributes, own),
+        }
         return {
             "MessageId": self.id,
             "ReceiptHandle": self.receipt,
             "Body": self.body,
-            "Attributes": self.system_attributes(),
-            **({"MessageAttributes": dict(self.attributes)} if self.attributes else {}),
+            **{kind: attributes for kind, attributes in kinds.items() if attributes},
         }
 
 
@@ -76,6 +95,7 @@ class Queue:
         self.redrive = json.loads(outputs.get("redrivePolicy") or "{}") or self.redrive
 
     def send(self, entry: Json) -> str:
+        only(entry, "Id", "MessageBody", "MessageAttributes", "DelaySeconds", *_FIFO_FIELDS)
         body, attributes = entry["MessageBody"], entry.get("MessageAttributes") or {}
         delay, group = entry.get("DelaySeconds", 0), entry.get("MessageGroupId", "")
         most = self._outputs.get("maxMessageSize", 256 * KB)

@@ -8,20 +8,25 @@ from contextlib import chdir
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote_plus
+from urllib.parse import quote, quote_plus
 
 from botocore.response import StreamingBody
 
 from fanfold.contract.limits import DAY
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
-from fanfold_tools.memory.errors import AwsError
+from fanfold_tools.memory.errors import AwsError, only
 from fanfold_tools.mock_engine.assets import object_body
 
 if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account
 
 _PAGE_KEYS = 1000
-_KEPT_HEADERS = ("ContentType", "ContentEncoding", "CacheControl", "Metadata")
+_KEPT_HEADERS = (
+    *("ContentType", "ContentEncoding", "ContentDisposition", "ContentLanguage", "CacheControl"),
+    *("Metadata", "ServerSideEncryption", "SSEKMSKeyId"),
+)
+# No call that the memory stack answers would show these.
+_UNSEEN_HEADERS = ("ACL", "Tagging", "ChecksumAlgorithm", "ContentLength")
 # In a notification's settings, each kind of target and the field with its ARN.
 _NOTIFIED = {"queues": "queueArn", "topics": "topicArn", "lambdaFunctions": "lambdaFunctionArn"}
 
@@ -104,6 +109,7 @@ class S3:
         IfMatch: str = "",
         **headers: Any,
     ) -> Json:
+        only(headers, *_KEPT_HEADERS, *_UNSEEN_HEADERS)
         bucket, old = self.buckets[Bucket], self._current(Bucket, Key)
         if IfMatch and not old:
             raise AwsError("NoSuchKey", Key)
@@ -175,11 +181,17 @@ class S3:
         if keys and self.account.faults.strikes("short page"):
             most = self.world.random.randint(1, min(most, len(keys)))
         contents = [
-            {"Key": key, "Size": len(found.data), **found.describe()}
+            {
+                "Key": quote(key) if EncodingType else key,
+                "Size": len(found.data),
+                **found.describe(),
+            }
             for key in keys[:most]
             if (found := self._current(Bucket, key))
         ]
         answer: Json = {"KeyCount": len(contents), "IsTruncated": len(keys) > most}
+        if EncodingType:
+            answer["EncodingType"] = EncodingType
         if answer["IsTruncated"]:
             answer["NextContinuationToken"] = keys[most - 1]
         return answer | ({"Contents": contents} if contents else {})

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fanfold.contract.configs import SWEEP_EVENT
 from fanfold.contract.limits import KB
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
-from fanfold_tools.memory.errors import AwsError, require
+from fanfold_tools.memory.errors import AwsError, only, require
 from fanfold_tools.memory.services.cron import firings
 from fanfold_tools.memory.world import Kind, Turn
 
@@ -69,6 +69,9 @@ class Scheduler:
         ActionAfterCompletion: str = "NONE",
         **others: Any,
     ) -> Json:
+        only(others, "FlexibleTimeWindow", "Description", "ClientToken")
+        only(others.get("FlexibleTimeWindow", {}), "Mode")  # only "OFF" has no other field
+        only(Target, "Arn", "RoleArn", "Input", "DeadLetterConfig", "SqsParameters")
         name, text = f"{GroupName}/{Name}", Target.get("Input", "{}")
         require(re.fullmatch(r"[\w.-]{1,64}", Name, re.ASCII), f"{Name!r} is no schedule's name.")
         require(len(text.encode()) <= 256 * KB, "A schedule's input holds at most 256 KB.")
@@ -87,7 +90,7 @@ class Scheduler:
         self._discard(f"{GroupName}/{Name}")
         return {}
 
-    def list_schedules(self, caller: Caller, GroupName: str = "default", **paging: Any) -> Json:
+    def list_schedules(self, caller: Caller, GroupName: str = "default") -> Json:
         names = [each.partition("/") for each in self.schedules]
         return {"Schedules": [{"Name": name} for group, _, name in names if group == GroupName]}
 

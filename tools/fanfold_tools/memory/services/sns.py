@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fanfold.contract.codec import json_or_text
 from fanfold.contract.limits import SNS_BYTES
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
-from fanfold_tools.memory.errors import AwsError, Invalid, require
+from fanfold_tools.memory.errors import AwsError, Invalid, only, require
 from fanfold_tools.memory.services.patterns import matches
 from fanfold_tools.memory.services.sqs import each_entry
 from fanfold_tools.testing.aws_rules import attribute_fault, message_size
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fanfold_tools.memory.account import Account
 
 _RAW_ATTRIBUTES = 10
+_ENTRY = "Id", "Message", "Subject", "MessageAttributes", "MessageGroupId", "MessageDeduplicationId"
 
 
 class SNS:
@@ -48,6 +49,7 @@ class SNS:
         self, caller: Caller, TopicArn: str, Protocol: str, Endpoint: str, Attributes: Any = ()
     ) -> Json:
         given, name = dict(Attributes), self.world.token()
+        only(given, "RawMessageDelivery", "FilterPolicy", "FilterPolicyScope", "RedrivePolicy")
         self._subscriptions[TopicArn][Endpoint] = {
             "id": name,
             "protocol": Protocol,
@@ -90,6 +92,7 @@ class SNS:
     def _publish(self, topic: str, entry: Json) -> str:
         if topic in self._deleted:
             raise AwsError("NotFound", "Topic does not exist")
+        only(entry, *_ENTRY)
         values = _values(entry)
         require(entry["Message"], "Empty message.", "InvalidParameter")
         is_fifo, message_id = topic.endswith(".fifo"), self.world.token()

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.contract.limits import BATCH_ENTRIES, SQS_BYTES
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
-from fanfold_tools.memory.errors import AwsError, Invalid, require
-from fanfold_tools.memory.services.queue import INVALID, Queue
+from fanfold_tools.memory.errors import AwsError, Invalid, only, require
+from fanfold_tools.memory.services.queue import INVALID, Queue, asked_for
 from fanfold_tools.testing.aws_rules import message_size
 
 if TYPE_CHECKING:
@@ -73,7 +73,9 @@ class SQS:
         MaxNumberOfMessages: int = 1,
         VisibilityTimeout: int | None = None,
         WaitTimeSeconds: int = 0,
-        **attribute_names: Any,
+        AttributeNames: Sequence[str] = (),
+        MessageSystemAttributeNames: Sequence[str] = (),
+        MessageAttributeNames: Sequence[str] = (),
     ) -> Json:
         require(0 < MaxNumberOfMessages <= BATCH_ENTRIES, "It takes 1 to 10 messages.", INVALID)
         queue = self.queue(QueueUrl)
@@ -89,7 +91,8 @@ class SQS:
             queue.hide(
                 message, queue.visibility if VisibilityTimeout is None else VisibilityTimeout
             )
-        return {"Messages": [message.as_received() for message in batch]} if batch else {}
+        names = [*AttributeNames, *MessageSystemAttributeNames], MessageAttributeNames
+        return {"Messages": [message.as_received(*names) for message in batch]} if batch else {}
 
     def delete_message(
         self, caller: Caller, QueueUrl: str, ReceiptHandle: str, Id: str = ""
@@ -145,6 +148,8 @@ class SQS:
             "QueueArn": queue.arn,
             "VisibilityTimeout": str(queue.visibility),
         }
+        only(dict.fromkeys(AttributeNames), "All", *attributes)
+        attributes = asked_for(attributes, AttributeNames)
         headers = {"date": formatdate(now, usegmt=True)}
         return {"Attributes": attributes, "ResponseMetadata": {"HTTPHeaders": headers}}
 

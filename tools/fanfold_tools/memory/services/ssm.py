@@ -1,7 +1,5 @@
 """Parameter Store, through which an operator finds the components."""
 
-from typing import Any
-
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
 from fanfold_tools.memory.errors import AwsError
 
@@ -24,7 +22,7 @@ class SSM:
         return {"Parameter": {"Name": Name, "Value": self._values[Name]}}
 
     def get_parameters_by_path(
-        self, caller: Caller, Path: str, Recursive: bool = False, **paging: Any
+        self, caller: Caller, Path: str, Recursive: bool = False, WithDecryption: bool = False
     ) -> Json:
         folder = Path.rstrip("/") + "/"
         found = [

@@ -4,14 +4,14 @@ import json
 import math
 import operator
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from fanfold.contract.limits import DAY, KB
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Json
-from fanfold_tools.memory.errors import AwsError, NotModelled, require
+from fanfold_tools.memory.errors import AwsError, NotModelled, only, require
 from fanfold_tools.memory.faults import delivering
 from fanfold_tools.memory.services.lambda_ import THROTTLED
 from fanfold_tools.testing.aws_rules import compact
@@ -46,6 +46,7 @@ class Execution:
     started: float
     data: Any  # the input of the state that it is in
     status: str = "RUNNING"
+    reason: Json = field(default_factory=dict)  # for which it was stopped
     events: int = 1  # in its history
 
     @property
@@ -59,6 +60,7 @@ class Execution:
             "name": self.name,
             "status": self.status,
             "input": self.input,
+            **self.reason,
         }
 
 
@@ -96,6 +98,8 @@ class StepFunctions:
         return {"executionArn": new.arn}
 
     def stop_execution(self, caller: Caller, executionArn: str, **reason: str) -> Json:
+        only(reason, "error", "cause")
+        self.executions[executionArn].reason = reason
         self._end(self.executions[executionArn], "ABORTED")
         return {}
 
@@ -117,6 +121,8 @@ class StepFunctions:
         self, caller: Caller, executionArn: str, reverseOrder: bool, maxResults: int = 0
     ) -> Json:
         """Only the entry into the latest state is kept."""
+        if not reverseOrder:
+            raise NotModelled("The memory stack has only the end of a history.")
         entered = {"input": json.dumps(self.executions[executionArn].data)}
         return {"events": [{"stateEnteredEventDetails": entered}]}
 
