@@ -9,15 +9,16 @@ from collections import Counter
 from contextlib import nullcontext
 from functools import partial
 
+from simulation.generated import EDITED, GENERATED, SEEDS_A_PROGRAM
 from simulation.sabotage import hunt, without
 from simulation.scenarios import SABOTAGE, SCENARIOS
-from simulation.schedule import GENERATED, SEEDS_A_PROGRAM, play
+from simulation.schedule import play
 
 # They are shared among the scenarios, so that adding one does not make the run longer.
 _ALL_RUNS = 10_000
-_GENERATED_RUNS = 1000
+_GENERATED_RUNS = {GENERATED: 600, EDITED: 50}
 _SEEDS_A_ROUND = SEEDS_A_PROGRAM
-_NAMES = [*SCENARIOS, GENERATED]
+_NAMES = [*SCENARIOS, *_GENERATED_RUNS]
 
 
 def main():
@@ -55,8 +56,8 @@ def main():
 def _tasks(names, runs):
     """A task has the seeds of one program, so that each program is deployed once."""
     for name in names:
-        if name == GENERATED:
-            seeds = range(runs or _GENERATED_RUNS)
+        if name in _GENERATED_RUNS:
+            seeds = range(runs or _GENERATED_RUNS[name])
             yield from ((name, seeds[n : n + SEEDS_A_PROGRAM]) for n in seeds[::SEEDS_A_PROGRAM])
         else:
             yield name, range(runs or _ALL_RUNS // len(SCENARIOS))

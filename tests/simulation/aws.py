@@ -37,7 +37,10 @@ class Aws(Account):
     def start(self, blueprint):
         """Deploy the program. `sizes` and `pace` must be set before."""
         self.stack = MemoryStack(self, blueprint)
-        self.functions = blueprint.functions
+
+    @property
+    def functions(self):
+        return list(self.lambda_.functions.values())
 
     def is_expected(self, error):
         if error in (EXITED, TIMED_OUT):

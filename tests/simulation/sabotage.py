@@ -14,7 +14,7 @@ def without(safeguard):
 
 def hunt(safeguard):
     """The first outcome that shows the symptom, or None."""
-    patch, scenario, symptom = SABOTAGE[safeguard]
+    patch, scenario, symptom, first = SABOTAGE[safeguard]
     with patch():
-        outcomes = (play(scenario, seed) for seed in range(_SEARCHED_SEEDS))
+        outcomes = (play(scenario, seed) for seed in range(first, first + _SEARCHED_SEEDS))
         return next((each for each in outcomes if re.search(symptom, each.violation)), None)

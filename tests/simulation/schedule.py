@@ -15,14 +15,12 @@ from fanfold_tools.memory.faults import HARMFUL, HARMLESS
 from fanfold_tools.memory.services.mappings import Pace
 from simulation import checks
 from simulation.aws import Aws
+from simulation.generated import EDITED, GENERATED, SEEDS_A_PROGRAM
 from simulation.generated.history import History
 from simulation.generated.programs import program_of
 from simulation.scenarios import SCENARIOS
 from simulation.script import Violation, require
 
-GENERATED = "generated"
-# Deploying a program takes longer than a history does, so neighbouring seeds share one.
-SEEDS_A_PROGRAM = 10
 # A loop hands over every three turns.
 _CONFIG = {"fanfold:advanced": {"loop_hand_over_events": 27}}
 # Small values, so that a few items cross every boundary.
@@ -65,9 +63,8 @@ def deployed(scenario):
 
 
 @lru_cache(1)
-def _generated(number):
-    program = program_of(number)
-    return program, blueprint_of(program.declare, _CONFIG)
+def _generated(number, is_small):
+    return blueprint_of(program_of(number, is_small).declare, _CONFIG)
 
 
 def play(scenario, seed, trace=None):
@@ -79,10 +76,10 @@ def play(scenario, seed, trace=None):
     aws.pace = Pace(random.randint(1, 4), random.randint(1, 4), random.random() < 0.3)
     sizes = {name: random.choice(small) for name, small in _SMALL.items() if random.random() < 0.6}
     aws.sizes, violation = Sizes(**sizes), ""
-    is_generated, story = scenario == GENERATED, []
-    program, blueprint = (
-        _generated(seed // SEEDS_A_PROGRAM) if is_generated else (None, deployed(scenario))
-    )
+    is_generated, edits, story = scenario in (GENERATED, EDITED), scenario == EDITED, []
+    # Each edit runs the Pulumi program again, so those programs are small, and none is shared.
+    drawn = (seed, True) if edits else (seed // SEEDS_A_PROGRAM, False)
+    blueprint = _generated(*drawn) if is_generated else deployed(scenario)
     # Half of the histories meet no faults, so that a plain bug has a plain story.
     if not is_generated or seed % 2:
         _choose_faults(aws, blueprint)
@@ -91,7 +88,7 @@ def play(scenario, seed, trace=None):
     try:
         if is_generated:
             script.trouble = random.choice((0.1, 0.3))
-            History(aws, program, story).tell()
+            History(aws, program_of(*drawn), story, _CONFIG).tell(edits)
         else:
             script.story = SCENARIOS[scenario].story(aws)
             _tell(script.story)

@@ -1,8 +1,9 @@
 import pytest
 
+from simulation.generated import GENERATED, SEEDS_A_PROGRAM
 from simulation.generated.programs import program_of
 from simulation.generated.shapes import SHAPES, Keyed
-from simulation.schedule import GENERATED, SEEDS_A_PROGRAM, play
+from simulation.schedule import play
 
 PROGRAMS = range(12)
 

@@ -4,6 +4,7 @@ from collections import Counter
 
 from fanfold_tools.operations.joins import open_joins
 from simulation.checks import is_unmatched
+from simulation.generated.editor import Editor
 from simulation.generated.handlers import text_of
 from simulation.generated.model import Model, values
 from simulation.generated.operator import Operator
@@ -22,11 +23,12 @@ _LAST_REDRIVES, _LAST_PAUSE = 10, 4 * DAY
 
 
 class History:
-    def __init__(self, aws, program, story):
+    def __init__(self, aws, program, story, config):
         self.aws, self.world, self.random = aws, aws.world, aws.world.random
         self.program, self.flow, self.story = program, program.flow, story
         self.record = Record(self.random)
         self.operator = Operator(aws, program, self.record, self.say)
+        self.editor = Editor(self.operator, config)
         self.runs = {}  # the last sight of each, by chain
         self.results = set()
         aws.script.story = self
@@ -42,10 +44,12 @@ class History:
         self.story.append(f"day {days:3} {clock}  {text}")
         self.world.note(text)
 
-    def tell(self):
+    def tell(self, edits):
         moves = [move for move in Operator.MOVES if move not in _NOT_YET]
         # Each history has only some of the moves, since one can keep another's fault from showing.
         moves = [move for move in moves if self.random.random() < 0.5 or move == "unpause"]
+        moves = [getattr(self.operator, move) for move in [*moves, "send"]]
+        moves += [getattr(self.editor, move) for move in Editor.MOVES if edits]
         answers_alarms = self.random.random() < 0.7
         self.operator.send()
         for _ in range(_ROUNDS):
@@ -53,7 +57,7 @@ class History:
             if answers_alarms:
                 self._redrive(lambda letter: self.world.now > letter.sent_at + 4 * DAY)
             for _ in range(self.random.randint(0, 2)):
-                getattr(self.operator, self.random.choice([*moves, "send"]))()
+                self.random.choice(moves)()
         self._finish()
 
     def wait(self, seconds):
@@ -81,8 +85,9 @@ class History:
         self.aws.faults.budget = 0
         operator.mend()
         operator.unpause()
-        longest = self.flow.longest_silence
+        longest = self._longest_silence()
         for _ in range(_LAST_REDRIVES + 2 * longest // _LAST_PAUSE):
+            self.editor.finish()
             self.wait(_LAST_PAUSE)
             if isinstance(last := self.flow.parts[-1], Keyed):
                 for join in list(open_joins(self.aws.stack, name=last.name)):
@@ -183,8 +188,15 @@ class History:
             operator.holds_up(e) and chain in operator.chains_of(e) for e in operator.letters
         )
 
+    def _longest_silence(self):
+        waits = Counter()
+        for shape in [*self.flow.walk(), *(each.shape for each in self.record.former_shapes)]:
+            if shape.wait:
+                waits[shape.name] = max(waits[shape.name], shape.wait)
+        return waits.total()
+
     def _may_be_waiting(self, chain):
         """Whether a pause, or the program's delays and deadlines, explain the chain's silence."""
         silence = self.world.now - self.record.last_moved[chain]
-        longest = self.flow.longest_silence
+        longest = self._longest_silence()
         return bool(self.operator.paused) or (longest and silence < longest + _SLACK)

@@ -28,6 +28,11 @@ class Model:
         self.unjoined = set()  # the values that have reached a join, and that nothing accounts for
         self.has_rivals = False  # a handler gave two values for a message, and only one need go on
 
+    def versions(self, shape):
+        """The shape as it is, and as it has been at any time since the job was sent."""
+        formers = (each for each in self.record.former_shapes if each.until >= self.job.first_sent)
+        return [shape, *(each.shape for each in formers if each.shape.name == shape.name)]
+
     def mishaps(self, component):
         return self.job.mishaps[component] & _ENDS
 
@@ -64,13 +69,13 @@ class Model:
                     self.unjoined |= {(component, value) for value in values(item)}
         return outcomes
 
-    def gathered(self, component, given, sizes=None):
+    def gathered(self, component, given, least, most):
         """The outcomes of a value in a keyed reducer: itself, once it is a member of a group."""
         place = f"{component}.handler"
         found = [each for each in self.record.groups[place] if given in each[1].members]
         for chain, group in found:
             self.explained |= {(chain, group), Call(chain, place, listed(group.members, chain))}
-            is_right = sizes is None or len(group.members) in sizes
+            is_right = least <= len(group.members) <= most
             require(is_right, f"{component} closed with {group.members}")
         times = sum(group.members.count(given) for _, group in found)
         is_once = times <= self.job.sends or self.job.name not in given

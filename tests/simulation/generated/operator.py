@@ -67,7 +67,7 @@ class Operator:
             self.record.jobs.append(Job(refused[0].payload, None, letter.chain, letter.sent_at))
         self.refused_chains.add(letter.chain)
         self.cancelled.pop(letter.chain, None)
-        self._moved([letter.chain])
+        self.note_movement([letter.chain])
 
     def chains_of(self, letter):
         """A letter that stands for a reducer's stream, or for a keyed group, may be anyone's."""
@@ -103,8 +103,13 @@ class Operator:
             self.send(chain=job.chain)
 
     def redrive(self, letter=None):
-        if letter := letter or self._pick(self.letters):
-            self._take("redrive", letter)
+        if not (letter := letter or self._pick(self.letters)):
+            return
+        route = ()
+        if letter.unknown_steps:
+            self.record.befell(letter.chain, letter.component, Mishap.REROUTED)
+            route = "--steps", ",".join(self.stack.manifest(letter.component).steps)
+        self._take("redrive", letter, *route)
 
     def drop(self):
         if letter := self._pick(self.letters):
@@ -164,7 +169,7 @@ class Operator:
         if go_on := self.paused:
             self.paused = None
             go_on()
-            self._moved(job.chain for job in self.record.jobs)
+            self.note_movement(job.chain for job in self.record.jobs)
 
     def mend(self):
         if not self.script.is_mended:
@@ -189,19 +194,19 @@ class Operator:
         chain = self.stack.send(self.program.flow.parts[0].name, payload, **identity)
         self.say(f"send {payload['text']} with {identity or 'no id'}, in the chain {chain}")
         self.cancelled.pop(chain, None)
-        self._moved([chain])
+        self.note_movement([chain])
         return chain
 
-    def _take(self, verb, letter):
+    def _take(self, verb, letter, *more):
         choice = "--function", letter.function, "--chain", letter.chain
-        self._command("dlq", verb, letter.component, *choice)
-        self._moved(self.chains_of(letter))
+        self._command("dlq", verb, letter.component, *choice, *more)
+        self.note_movement(self.chains_of(letter))
 
     def _end_group(self, verb, join, mishap, *more):
         for chain in self.chains_of(join):
             self.record.befell(chain, join.component, mishap)
         self._command("join", verb, join.component, "--group", join.group, *more)
-        self._moved(self.chains_of(join))
+        self.note_movement(self.chains_of(join))
 
     def _command(self, *words):
         self.say(f"fanfold {' '.join(words)}")
@@ -209,7 +214,7 @@ class Operator:
             self.say(f"  Error: {error}")
         self.look()
 
-    def _moved(self, chains):
+    def note_movement(self, chains):
         self.record.last_moved |= dict.fromkeys(chains, self.world.now)
 
     def _pick(self, choices):

@@ -31,10 +31,11 @@ class Program:
 class Draw:
     """What a shape asks for while it is being drawn."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, most_components=1):
         self.choice = random.Random(seed).choice
         self._numbers = itertools.count(1)
         self._count = self._depth = 0
+        self._most = most_components
 
     def name(self, kind):
         self._count = next(self._numbers)
@@ -52,13 +53,14 @@ class Draw:
         return Sequence(parts)
 
     def _shape(self):
-        may_nest = self._depth <= _DEEPEST and self._count < _MOST_COMPONENTS
+        may_nest = self._depth <= _DEEPEST and self._count < self._most
         return self.choice([each for each in SHAPES if may_nest or not each.has_a_list]).draw(self)
 
 
-def program_of(seed):
-    draw = Draw(seed)
-    flow, end = draw.body((1, 1, 2, 2, 3)), draw.choice(("runs", "runs", "runs", "queue", "keyed"))
+def program_of(seed, is_small=False):
+    draw = Draw(seed, 1 if is_small else _MOST_COMPONENTS)
+    flow = draw.body((1,) if is_small else (1, 1, 2, 2, 3))
+    end = draw.choice(("runs", "runs", "runs", "queue", "keyed"))
     if end == "keyed":
         flow.parts += [Worker.draw(draw), Keyed.draw(draw)]  # the worker's result has the key
     return Program(flow, has_runs=end == "runs")

@@ -4,6 +4,7 @@ A value is a text that says how it was made. "w2.worker(f1.load(job0)[1])" is wh
 w2 returned for item 1 of the list that f1 loaded for the job "job0".
 """
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum
@@ -16,6 +17,7 @@ class Mishap(Enum):
     DROPPED = "a handler or the operator ended it on purpose"
     FAILED = "it has been a dead letter"
     LATE = "it has been an unmatched dead letter"
+    REROUTED = "the operator gave its dead letter a new route"
     CLOSED = "the operator closed its group"
 
 
@@ -55,6 +57,14 @@ class Job:
         return self.payload["text"]
 
 
+@dataclass
+class Former:
+    """A shape as it was before an edit."""
+
+    shape: object
+    until: float = math.inf  # when an update last ran to its end
+
+
 class Record:
     def __init__(self, random):
         self.jobs = []
@@ -63,6 +73,7 @@ class Record:
         self.waits = defaultdict(lambda: random.choice((0,) * 40 + (1200, 7200, 86_400)))  # by Call
         self.lengths = defaultdict(lambda: random.choice((0, 1, 2, 2, 3, 3)))  # by list
         self.first_called = {}  # when, by Call
+        self.former_shapes = []  # each `Former` that an edit has replaced
         self.last_moved = {}  # when, by chain
 
     def jobs_of(self, chain):

@@ -1,8 +1,10 @@
 """The parts that a program is made of. To add one, write its class and put it in `SHAPES`.
 
-A shape says how it is drawn at random, what it declares, and what may come out of it.
+A shape says how it is drawn at random, what it declares, and what may come out of it. An edit
+draws it again, and takes some of the new fields.
 """
 
+import math
 from dataclasses import dataclass
 
 import pulumi_fanfold as ff
@@ -18,6 +20,7 @@ class Shape:
     has_a_list = False
     wait = 0  # the longest that it may rightly hold a message in silence, apart from its parts
     deadline = 0
+    editable = ()  # the fields that an edit may change
 
     def declare(self, to):
         """Declare its components, and give the first."""
@@ -47,10 +50,6 @@ class Shape:
     def find(self, name):
         return next(each for each in self.walk() if getattr(each, "name", "") == name)
 
-    @property
-    def longest_silence(self):
-        return sum(each.wait for each in self.walk())
-
 
 @dataclass
 class Sequence(Shape):
@@ -78,6 +77,7 @@ class Sequence(Shape):
 class Component(Shape):
     name: str
     options: dict  # its keywords
+    editable = ("options",)
 
 
 def _failing(draw, **more):
@@ -118,21 +118,50 @@ class Fork(Worker):
 
 
 @dataclass
-class Pipeline(Component):
-    steps: str
+class Detour(Worker):
+    """A worker, and then perhaps a second one, which an edit can add or take away."""
+
+    second: Worker
+    is_taken: bool
+    editable = ("is_taken",)
 
     @classmethod
     def draw(cls, draw):
-        return cls(draw.name("pipeline"), _failing(draw), draw.choice(("a", "ab")))
+        return cls(draw.name("detour"), {}, Worker.draw(draw), draw.choice((True, False)))
+
+    def declare(self, to):
+        return super().declare(self.second.declare(to) if self.is_taken else to)
+
+    def outcomes(self, given, model):
+        direct = super().outcomes(given, model)
+        through = then(direct, lambda value: self.second.outcomes(value, model))
+        return set().union(*(through if v.is_taken else direct for v in model.versions(self)))
+
+
+@dataclass
+class Pipeline(Component):
+    steps: str
+    editable = ("options", "steps", "steps")
+
+    @classmethod
+    def draw(cls, draw):
+        return cls(
+            draw.name("pipeline"), _failing(draw), draw.choice(("a", "b", "ab", "ba", "abc"))
+        )
 
     def declare(self, to):
         steps = dict.fromkeys(self.steps, STEP)
         return ff.ComposablePipeline(self.name, steps, to=to, **self.options)
 
     def outcomes(self, given, model):
-        outcomes = {given}
-        for step in self.steps:
-            outcomes = then(outcomes, lambda value, step=step: model.call(self.name, step, value))
+        outcomes = set()
+        for route in dict.fromkeys(version.steps for version in model.versions(self)):
+            reached = {given}
+            for step in route:
+                reached = then(reached, lambda value, step=step: model.call(self.name, step, value))
+                if Mishap.REROUTED in model.job.mishaps[self.name]:
+                    outcomes |= then(reached, lambda value: self.outcomes(value, model))
+            outcomes |= reached
         return outcomes
 
 
@@ -140,6 +169,7 @@ class Pipeline(Component):
 class Delay(Shape):
     name: str
     wait: int
+    editable = ("wait",)
 
     @classmethod
     def draw(cls, draw):
@@ -156,6 +186,7 @@ class Delay(Shape):
 class Callback(Component):
     deadline: int
     wait = property(lambda self: self.deadline)
+    editable = ("options", "deadline")
 
     @classmethod
     def draw(cls, draw):
@@ -165,7 +196,8 @@ class Callback(Component):
         return ff.Callback(self.name, handlers.START_JOB, self.deadline, to=to, **self.options)
 
     def outcomes(self, given, model):
-        answers = ("answer", "spare") if "on_error" in self.options else ("answer",)
+        may_fall_back = any("on_error" in version.options for version in model.versions(self))
+        answers = ("answer", "spare") if may_fall_back else ("answer",)
         started = model.call(self.name, "start", given)
         return then(started, lambda value: {f"{answer}({value})" for answer in answers})
 
@@ -174,10 +206,11 @@ class Callback(Component):
 class Join(Component):
     tolerate: int
     deadline: int
+    editable = ("options", "tolerate")
 
     @classmethod
-    def after(cls, body, draw):
-        least = sum(each.deadline or each.wait for each in body.walk())
+    def draw(cls, draw, body=None):
+        least = sum(each.deadline or each.wait for each in body.walk()) if body else 0
         options = _failing(draw, on_deadline=("partial",))
         deadline = least + draw.choice((HOUR, 2 * DAY))
         return cls(draw.name("join"), options, draw.choice((0, 0, 1)), deadline)
@@ -192,7 +225,10 @@ class Join(Component):
 
     def gather(self, items, body, model):
         ends = [then(item, lambda value: body.outcomes(value, model)) for item in items]
-        return model.join(self.name, "handler", ends, self.tolerate, self.wait or None)
+        versions = model.versions(self)
+        partial_after = min((each.wait for each in versions if each.wait), default=None)
+        tolerate = max(each.tolerate for each in versions)
+        return model.join(self.name, "handler", ends, tolerate, partial_after)
 
 
 @dataclass
@@ -207,7 +243,7 @@ class FanOut(Component):
         has_a_worker = draw.choice((True, True, False))
         options = _failing(draw, buffer=(False,) * has_a_worker)
         name, body = draw.name("fanout"), draw.body()
-        return cls(name, options, has_a_worker, body, Join.after(body, draw))
+        return cls(name, options, has_a_worker, body, Join.draw(draw, body))
 
     def declare(self, to):
         to, worker = self.body.declare(self.join.declare(to)), STEP if self.has_a_worker else None
@@ -234,7 +270,7 @@ class Parallel(Component):
     @classmethod
     def draw(cls, draw):
         name, body = draw.name("parallel"), draw.body()
-        return cls(name, _failing(draw), body, Join.after(body, draw))
+        return cls(name, _failing(draw), body, Join.draw(draw, body))
 
     def declare(self, to):
         to = self.body.declare(self.join.declare(to))
@@ -284,28 +320,32 @@ class Keyed(Component):
     strategy: str
     deadline: int
     wait = property(lambda self: self.deadline)
+    editable = ("options", "strategy", "strategy")
 
     @classmethod
     def draw(cls, draw):
         options = draw.options(retries=(0, 1), group_by=("key", "key"))
-        strategy = draw.choice(("Count", "When", "Window"))
-        if strategy != "Window":
-            options |= draw.options(on_deadline=("partial", "partial"))
+        strategy = draw.choice(("Count 2", "Count 3", "When", "Window"))
+        options |= draw.options(on_deadline=("partial", "partial"))
         return cls(draw.name("keyed"), options, strategy, draw.choice((HOUR, 2 * DAY)))
 
     def declare(self, to):
         if self.strategy == "Window":
-            return ff.Reducer(self.name, ff.Window(self.deadline), STEP, **self.options)
-        strategy = ff.Count(2) if self.strategy == "Count" else ff.When(handlers.IS_PAIR)
+            options = self.options | {"on_deadline": "fail"}
+            return ff.Reducer(self.name, ff.Window(self.deadline), STEP, **options)
+        strategy = ff.When(handlers.IS_PAIR) if self.strategy == "When" else ff.Count(self.size)
         return ff.Reducer(self.name, strategy, STEP, deadline=self.deadline, **self.options)
 
+    @property
+    def size(self):
+        return {"Count 3": 3, "Window": math.inf}.get(self.strategy, 2)
+
     def outcomes(self, given, model):
-        if self.strategy == "Window":
-            return model.gathered(self.name, given)
-        size = {2} if "on_deadline" not in self.options else {1, 2}
-        if Mishap.CLOSED in model.job.mishaps[self.name]:
-            size = {1, 2}
-        return model.gathered(self.name, given, size)
+        versions = model.versions(self)
+        is_cut_short = len(versions) > 1 or Mishap.CLOSED in model.job.mishaps[self.name]
+        may_be_short = is_cut_short or self.strategy == "Window" or "on_deadline" in self.options
+        most = max(each.size for each in versions)
+        return model.gathered(self.name, given, 1 if may_be_short else most, most)
 
 
-SHAPES = (Worker, Fork, Pipeline, Delay, Callback, FanOut, FanOut, FanOut, Parallel, Loop, Until)
+SHAPES = (Worker, Fork, Detour, Pipeline, Delay, Callback, Parallel, Loop, Until, *[FanOut] * 3)

@@ -1,0 +1,69 @@
+"""Edits a generated program while it is at work, and rolls the edits back."""
+
+from copy import copy
+from itertools import islice
+
+from simulation.generated.programs import Draw
+from simulation.generated.record import Former
+
+_MOST_UPDATES = 3  # each runs the whole Pulumi program
+
+
+class Editor:
+    MOVES = ("edit", "roll_back", "finish")
+
+    def __init__(self, operator, config):
+        self.operator, self.config = operator, config
+        self.program, self.record, self.world = operator.program, operator.record, operator.world
+        self.is_half_way = False
+        self._undo = []  # shapes, fields and values
+        self._updates = 0
+
+    def edit(self):
+        random = self.world.random
+        shape = random.choice([each for each in self.program.flow.walk() if each.editable])
+        field = random.choice(shape.editable)
+        drawn = (getattr(shape.draw(Draw(random.random())), field) for _ in range(20))
+        before = getattr(shape, field)
+        value = next((each for each in drawn if each != before), before)
+        if value != before and self._deploy(shape, field, value):
+            self._undo.append((shape, field, before))
+
+    def roll_back(self):
+        if self._undo and self._deploy(*self._undo[-1]):
+            self._undo.pop()
+
+    def finish(self):
+        """Deploy again after an update that stopped."""
+        if self.is_half_way:
+            self.operator.say("deploy again")
+            self._update(stop_after=None)
+
+    def _deploy(self, shape, field, value):
+        if self._updates == _MOST_UPDATES:
+            return False
+        self._updates += 1
+        former = Former(copy(shape))
+        setattr(shape, field, value)
+        self.record.former_shapes.append(former)
+        self.operator.say(f"deploy {next(shape.describe())}")
+        if not (is_accepted := self._update(self.world.random.choice((None, None, 2, 6, 15)))):
+            setattr(shape, field, getattr(former.shape, field))
+            self.record.former_shapes.pop()
+        return is_accepted
+
+    def _update(self, stop_after):
+        steps = self.operator.stack.updating(self.program.declare, config=self.config)
+        try:
+            changed = list(islice(steps, stop_after))
+        except ValueError as refusal:
+            self.operator.say(f"  the preview refuses: {' '.join(str(refusal).split()):.200}")
+            return False
+        self.is_half_way = len(changed) == stop_after
+        if self.is_half_way:
+            self.operator.say(f"  it stops after {', '.join(each.label for each in changed)}")
+        else:
+            for former in self.record.former_shapes:
+                former.until = min(former.until, self.world.now)
+        self.operator.note_movement(job.chain for job in self.record.jobs)
+        return True
