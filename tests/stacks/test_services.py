@@ -58,7 +58,8 @@ def test_a_queues_count_can_lag_by_a_minute_and_a_poll_can_be_falsely_empty(stac
     sqs.send_message(**queue, MessageBody="here")
 
     def count():
-        return sqs.get_queue_attributes(**queue)["Attributes"]["ApproximateNumberOfMessages"]
+        answer = sqs.get_queue_attributes(**queue, AttributeNames=["All"])
+        return answer["Attributes"]["ApproximateNumberOfMessages"]
 
     assert (count(), sqs.receive_message(**queue)) == ("0", {})
     stack.advance("61s")

@@ -14,8 +14,7 @@ from simulation.script import require
 
 _ROUNDS = 20
 _PAUSES = (1, 10, 10 * MINUTE, 4 * HOUR, DAY, 3 * DAY, 9 * DAY, 9 * DAY)
-# The runtime does not yet bear these moves.
-_NOT_YET = ("pause", "throttle")
+_TWO_SWEEPS = 35 * MINUTE
 # Retries and visibility timeouts can put a wait off by this much, with no handler being called.
 _SLACK = 3 * HOUR
 _LONGEST_INVOCATION = 16 * MINUTE
@@ -45,9 +44,8 @@ class History:
         self.world.note(text)
 
     def tell(self, edits):
-        moves = [move for move in Operator.MOVES if move not in _NOT_YET]
         # Each history has only some of the moves, since one can keep another's fault from showing.
-        moves = [move for move in moves if self.random.random() < 0.5 or move == "unpause"]
+        moves = [move for move in Operator.MOVES if self.random.random() < 0.5 or move == "unpause"]
         moves = [getattr(self.operator, move) for move in [*moves, "send"]]
         moves += [getattr(self.editor, move) for move in Editor.MOVES if edits]
         answers_alarms = self.random.random() < 0.7
@@ -133,7 +131,7 @@ class History:
         for job, own in outcomes.items():
             is_given_up = Mishap.DROPPED in own or job.is_written_off or job.is_refused
             has_ended = own & self.results or is_given_up
-            is_held = self._has_a_letter(job.chain) or self._may_be_waiting(job.chain)
+            is_held = self._letters_of(job.chain) or self._may_be_waiting(job.chain)
             require(
                 has_ended or is_held, f"{job.name} has no result and no dead letter: it is lost"
             )
@@ -169,10 +167,11 @@ class History:
         require(bool(run.error) == (run.state == "failed"), f"the run {chain} is {run}")
         match run.state:
             case "running":
-                require(self._may_be_waiting(chain), f"{chain} is running, but has stopped")
+                is_true = self._may_be_waiting(chain) or self._awaits_a_sweep(chain)
+                require(is_true, f"{chain} is running, but has stopped")
             case "failed":
                 is_excused = self.operator.paused or any(job.is_written_off for job in jobs)
-                has_a_letter = self._has_a_letter(chain)
+                has_a_letter = self._letters_of(chain)
                 require(has_a_letter or is_excused, f"{chain} is failed, but has no dead letter")
             case "done":
                 self.results.add(result := text_of(run.result, chain))
@@ -181,11 +180,25 @@ class History:
                 require(Mishap.DROPPED in outcomes, f"{chain} is dropped, but nobody dropped it")
             case "cancelled":
                 require(any(job.is_written_off for job in jobs), f"nobody cancelled {chain}")
+                since = self.world.now - self.operator.cancelled.get(chain, self.world.now)
+                left = [
+                    e for e in self._letters_of(chain) if e.chain == chain and since > _TWO_SWEEPS
+                ]
+                require(not left, f"{chain} was cancelled, and has kept {left}")
 
-    def _has_a_letter(self, chain):
+    def _letters_of(self, chain):
+        """Those that the chain may be waiting for."""
         operator = self.operator
+        return [
+            e for e in operator.letters if operator.holds_up(e) and chain in operator.chains_of(e)
+        ]
+
+    def _awaits_a_sweep(self, chain):
+        """A run hears of a dead letter that AWS wrote only from the keeper."""
         return any(
-            operator.holds_up(e) and chain in operator.chains_of(e) for e in operator.letters
+            self.world.now < self.operator.first_seen[letter.letter_id] + _TWO_SWEEPS
+            for letter in self._letters_of(chain)
+            if not letter.messages[0].cause
         )
 
     def _longest_silence(self):

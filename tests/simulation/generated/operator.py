@@ -31,6 +31,7 @@ class Operator:
         self.paused = None  # how to let the work go on, while it is held
         self.refused_chains = set()
         self.cancelled = {}  # when, by chain, unless the chain has been sent to since
+        self.first_seen = {}  # when, by a letter's id
         self._seen = {}  # the letters that may still be there, by id
 
     def look(self):
@@ -39,6 +40,7 @@ class Operator:
         present = {letter.letter_id: letter for letter in self.letters}
         for key, letter in present.items():
             if key not in self._seen:
+                self.first_seen[key] = self.world.now
                 item = "" if letter.index is None else f", item {letter.index}"
                 self.say(
                     f"  dead letter in {letter.where} ({letter.chain}{item}): {letter.error:.90}"

@@ -16,7 +16,7 @@ from fanfold.transport import run_table
 from simulation import checks
 from simulation.checks import is_failure, is_unmatched
 from simulation.handlers import GATHER, LOAD, WORK, join, work
-from simulation.script import playing, require
+from simulation.script import Violation, playing, require
 from simulation.story import START, Sabotage, Scenario, Story, handler
 
 RUNS = "jobs"
@@ -75,14 +75,11 @@ class Runs(Story):
         require(self.ended.keys() == self.sent.keys(), f"only {[*self.ended]} have ended")
 
     def _check_runs(self, letters, may_wait):
-        # No function of ours has seen a letter that AWS wrote, so none could report it.
-        unreported = [each for each in letters if not each.messages[0].cause]
         for chain in self.sent:
             try:
                 run = self.aws.stack.get_run(RUNS, chain)
             except LookupError:
-                require(unreported, f"{chain} has no run")
-                continue
+                raise Violation(f"{chain} has no run") from None
             own = [each for each in letters if each.chain == chain and not is_unmatched(each)]
             require(self.ended.get(chain, run) == run, f"{chain} changed after its end")
             require((run.state == "cancelled") == (chain in self.cancelled), f"{chain} is {run}")
@@ -91,9 +88,9 @@ class Runs(Story):
                 self.ended[chain] = run
             match run.state:
                 case "running":
-                    require(may_wait or unreported, f"{chain} is running, but has stopped")
+                    require(may_wait, f"{chain} is running, but has stopped")
                 case "failed":
-                    require(own or unreported, f"{chain} is failed, but has no dead letter")
+                    require(own, f"{chain} is failed, but has no dead letter")
                 case "done":
                     require(run.result in self.script.answers[chain], f"nobody sent {run.result}")
                 case "dropped":
