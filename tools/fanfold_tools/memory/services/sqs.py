@@ -149,7 +149,7 @@ class SQS:
             "VisibilityTimeout": str(queue.visibility),
         }
         only(dict.fromkeys(AttributeNames), "All", *attributes)
-        attributes = asked_for(attributes, AttributeNames)
+        attributes = asked_for(attributes, AttributeNames or ["All"])
         headers = {"date": formatdate(now, usegmt=True)}
         return {"Attributes": attributes, "ResponseMetadata": {"HTTPHeaders": headers}}
 
