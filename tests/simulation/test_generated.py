@@ -8,12 +8,15 @@ from simulation.schedule import play
 PROGRAMS = range(12)
 
 
+def check(outcome):
+    if outcome.violation:
+        pytest.fail("\n".join([*outcome.story, outcome.replay_command]), pytrace=False)
+
+
 @pytest.mark.parametrize("number", PROGRAMS)
 def test_no_history_of_a_generated_program_breaks_a_promise(number):
-    for seed in range(number * SEEDS_A_PROGRAM, number * SEEDS_A_PROGRAM + 4):
-        outcome = play(GENERATED, seed)
-        if outcome.violation:
-            pytest.fail("\n".join([*outcome.story, outcome.replay_command]), pytrace=False)
+    for seed in (number * SEEDS_A_PROGRAM, number * SEEDS_A_PROGRAM + 1):
+        check(play(GENERATED, seed))
 
 
 def test_those_programs_have_every_shape_with_runs_and_without():

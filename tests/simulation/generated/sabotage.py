@@ -16,11 +16,15 @@ def _starts_a_run(message):
 
 SABOTAGE = {
     "closed-join-is-remembered": Sabotage(
-        partial(patch.object, closing, "LONGEST_MEMORY", 15 * DAY), GENERATED, "closed twice"
+        partial(patch.object, closing, "LONGEST_MEMORY", 15 * DAY),
+        GENERATED,
+        "closed twice",
+        first_seed=380,
     ),
     "leftover-starts-no-run": Sabotage(
         partial(patch.object, run_watch, "_may_start_run", _starts_a_run),
         GENERATED,
         "is running, but has stopped|and is now running",
+        first_seed=5,
     ),
 }
