@@ -16,6 +16,7 @@ import pulumi_fanfold as ff
 from deploy_check.graph import ancestors
 from deploy_check.programs import COMPANY, ELSEWHERE, SAME, elsewhere, plain
 from deploy_check.reading import allowed, as_text, having, made, one, physical_name, wiring, within
+from fanfold.contract.codec import digest
 from fanfold_tools.cli import app
 from fanfold_tools.mock_engine.deployment import kind
 from fanfold_tools.mock_engine.mocks import mock_program
@@ -131,7 +132,7 @@ def test_a_handlers_grants_and_env_reach_its_function_alone():
 
 def test_a_target_with_a_key_brings_the_use_of_that_key():
     key = one(plain(), "sqs:Queue", "out").inputs["kmsMasterKeyId"]
-    for sender in ("join--handler", "router--fanfold-rule-theirs"):
+    for sender in ("join--handler", f"router--fanfold-rule-theirs-queue-{digest('out')[:8]}"):
         may = allowed(one(plain(), "iam:RolePolicy", sender))
         assert may["kms:GenerateDataKey"] == may["kms:Decrypt"] == {key}
 

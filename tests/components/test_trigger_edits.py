@@ -11,7 +11,7 @@ import pytest
 import pulumi_fanfold as ff
 from deploy_check.graph import ancestors
 from deploy_check.programs import ANY, SAME
-from deploy_check.reading import made, one
+from deploy_check.reading import allowed, made, one
 from fanfold.contract.codec import digest
 from fanfold_tools import memory_stack
 from fanfold_tools.mock_engine.deployment import kind
@@ -225,6 +225,30 @@ def test_an_open_url_owns_the_statements_that_the_provider_would_leave_behind():
         "FunctionURLAllowInvokeAction": "lambda:InvokeFunction",
     }
     assert {each.urn for each in permissions} <= ancestors(run)[url.urn]
+
+
+def test_a_trigger_may_still_send_to_the_step_that_used_to_be_the_first():
+    def program():
+        triggers = [ff.Topic(NEWS), ff.Schedule("rate(1 day)"), ff.Http()]
+        ff.ComposablePipeline("p", {"new": SAME, "old": SAME}, triggers=triggers)
+
+    run = mock_program(program, CONFIG)
+    old = one(run, "lambda:Function", "p--old").outputs["arn"]
+    for sender in ("intake", "scheduler", "http"):
+        policy = one(run, "iam:RolePolicy", f"p--fanfold-{sender}")
+        assert old in allowed(policy)["lambda:InvokeFunction"]
+
+
+def test_a_target_that_leaves_a_route_is_allowed_until_it_has_gone():
+    def program(*targets):
+        ff.EventRouter("r", {"all": ff.Route(ANY, list(targets))})
+
+    old = mock_program(partial(program, NEWS, SPORT), CONFIG)
+    new = mock_program(partial(program, NEWS), CONFIG, deployed=old)
+    policy, target = deleted(old, new)
+
+    assert allowed(policy)["sns:Publish"] == {target.inputs["arn"]} == {SPORT}
+    assert policy.urn in ancestors(old)[target.urn]
 
 
 @pytest.mark.parametrize("option", ["protect", "retain_on_delete"])

@@ -22,6 +22,18 @@ def create_role(
     settings: Settings | None = None,
     source_arn: Input[str] | None = None,
 ) -> "tuple[aws.iam.Role, aws.iam.RolePolicy]":
+    role, checked_name = create_bare_role(context, name, service, settings, source_arn)
+    return role, attach_policy(context, name, checked_name, allowed)
+
+
+def create_bare_role(
+    context: Context,
+    name: str,
+    service: str,
+    settings: Settings | None = None,
+    source_arn: Input[str] | None = None,
+) -> "tuple[aws.iam.Role, Input[str]]":
+    """A role with no policy, and the name by which to attach one."""
     trust: dict[str, Any] = {
         "Effect": "Allow",
         "Principal": {"Service": f"{service}.amazonaws.com"},
@@ -36,8 +48,7 @@ def create_role(
         permissions_boundary=(settings or context.settings.own)["permissions_boundary"],
         tags=context.tags(settings),
     )
-    checked: Input[str] = after_checks(role.name, context.place.check_account(role.arn))
-    return role, attach_policy(context, name, checked, allowed)
+    return role, after_checks(role.name, context.place.check_account(role.arn))
 
 
 def attach_policy(

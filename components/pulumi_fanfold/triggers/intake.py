@@ -1,7 +1,7 @@
 """What triggers attach to. It puts a queue before a component that has none of its own."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pulumi
@@ -63,7 +63,11 @@ class Intake:
 
     def __init__(self, context: Context, entrance: Entrance) -> None:
         self.context, self.entrance = context, entrance
-        self.target = entrance.target.after(context.children.all)
+        # A policy changes before what uses it, which until then sends to the old first step.
+        steps = [context.function_target(step).arn for step in context.manifest.steps]
+        self.to_any_step = allow("lambda:InvokeFunction", steps) if steps else Grant([])
+        target = replace(entrance.target, grant=entrance.target.grant + self.to_any_step)
+        self.target = target.after(context.children.all)
         self._own = DeliveryQueue(entrance.consumer) if entrance.consumer else None
         self._added: dict[str, DeliveryQueue] = {}
         self._waiting: list[Callable[[Sequence[pulumi.Resource]], object]] = []

@@ -10,7 +10,6 @@ from fanfold.contract.codec import dumps
 from fanfold.contract.limits import FORMAT_1, HOP_BYTES
 from fanfold.contract.names import RESERVED
 from fanfold.contract.suggest import suggest
-from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.role import create_role
 from pulumi_fanfold.resources.rule import DELIVERY_RETRIES
 from pulumi_fanfold.triggers.base import Trigger
@@ -69,7 +68,7 @@ class Schedule(Trigger):
         target, dlq = intake.direct()
         # All of a component's schedules share one role.
         role = context.program.shared(
-            ("scheduler role", context.name), lambda: _create_role(context, target, dlq)
+            ("scheduler role", context.name), lambda: _create_role(intake, target, dlq)
         )
         intake.when_ready(
             lambda ready: context.add(
@@ -91,7 +90,8 @@ class Schedule(Trigger):
         )
 
 
-def _create_role(context: Context, target: Target, dlq: "aws.sqs.Queue") -> "aws.iam.Role":
-    allowed = [allow(SENDING[target.kind], target.arn), allow("sqs:SendMessage", dlq.arn)]
+def _create_role(intake: Intake, target: Target, dlq: "aws.sqs.Queue") -> "aws.iam.Role":
+    context, sending = intake.context, allow(SENDING[target.kind], target.arn)
+    allowed = [sending, intake.to_any_step, allow("sqs:SendMessage", dlq.arn)]
     group = context.place.arn("scheduler", "schedule-group/default")
     return create_role(context, f"{RESERVED}scheduler", "scheduler", allowed, source_arn=group)[0]

@@ -16,7 +16,7 @@ from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.dead_letters import dead_letter_queue
 from pulumi_fanfold.resources.function_spec import FunctionSpec
 from pulumi_fanfold.resources.queue_policy import admit
-from pulumi_fanfold.resources.role import create_role
+from pulumi_fanfold.resources.role import attach_policy, create_bare_role
 from pulumi_fanfold.resources.rule import DELIVERY_RETRIES, create_rule
 from pulumi_fanfold.wiring import grants
 from pulumi_fanfold.wiring.downstream import NOTHING, nothing_waits
@@ -107,8 +107,11 @@ def create_route(
     rule = create_rule(context, key, route.pattern, bus)
     admit(context, (key, "dlq"), dlq, [("events", rule.arn)])
     # A role, because a policy on someone else's queue would replace theirs.
-    allowed = [target.grant for target in targets.values()]
-    role, _ = create_role(context, f"{RESERVED}rule-{key}", "events", allowed, source_arn=rule.arn)
+    name = f"{RESERVED}rule-{key}"
+    role, role_name = create_bare_role(context, name, "events", source_arn=rule.arn)
+    # A policy for each target, so that one which an edit takes away is allowed until it has gone.
+    for label, target in targets.items():
+        attach_policy(context, f"{name}-{label}", role_name, [target.grant])
     ready = list(context.children.all)
     for label, target in targets.items():
         # Only a bus can be in another region.
