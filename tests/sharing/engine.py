@@ -14,7 +14,7 @@ from google.protobuf.struct_pb2 import Struct
 from pulumi.runtime import proto
 
 from fanfold_tools.mock_engine.deployment import DEFAULT_REGION, Deployment, Resource
-from fanfold_tools.mock_engine.lookups import answer
+from fanfold_tools.mock_engine.lookups import answer, of_fanfolds_own
 from fanfold_tools.mock_engine.naming import invent
 
 PLUGIN = Path(__file__).parents[2] / "components"
@@ -74,7 +74,8 @@ class Engine(proto.ResourceMonitorServicer, proto.EngineServicer):
             [found] = [each for each in self.deployment.resources if each.urn == arguments["urn"]]
             result = {"urn": found.urn, "id": found.id, "state": found.outputs}
         else:
-            result = answer(request.tok, arguments, DEFAULT_REGION)
+            own = of_fanfolds_own(request.tok, arguments, None)
+            result = own or answer(request.tok, arguments, DEFAULT_REGION)
         response = getattr(proto.resource_pb2, "ResourceInvokeResponse", proto.InvokeResponse)
         return response(**{"return": struct(result)})
 
