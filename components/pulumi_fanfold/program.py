@@ -70,6 +70,15 @@ class Program:
             # A plugin has declared its components when its constructor has returned.
             pulumi.Output.from_input(None).apply(lambda _: action())
 
+    @property
+    def is_running(self) -> bool:
+        """False in a plugin, and in an `apply` that runs after the program's end."""
+        return bool(self._end and not self._end.is_whole.done())
+
+    async def end(self) -> bool:
+        """Wait for the program's end. False if it failed, and so has not declared everything."""
+        return bool(self._end and await asyncio.shield(self._end.is_whole))
+
     def gather(self, key: str, item: _T, action: Callable[[list[_T]], object]) -> None:
         """Call the action once at the end, with every item that was given under this key."""
         items: list[_T] = self.shared(("gathered", key), list)
@@ -80,7 +89,7 @@ class Program:
     def _check_overrides(self) -> None:
         known = [*self.functions]
         known += [f"{name}.{key}" for name, keys in self.functions.items() for key in keys]
-        for key in self.config.overrides:
+        for key in self.config.overrides if known else ():
             if key not in known:
                 raise ValueError(
                     f"fanfold:overrides names {key!r}, which is no component or function of this "
@@ -96,13 +105,17 @@ class _EndOfProgram(pulumi.Output[None]):
 
     def __init__(self) -> None:
         self.actions: list[Callable[[], object]] = []
+        self.is_whole: asyncio.Future[bool] = asyncio.get_event_loop().create_future()
         self._handled_at_the_start = sys.exception()
 
     def apply(self, func: Any, run_with_unknowns: bool = False) -> Any:
         # Pulumi does so in a `finally`. A program that raised has not declared everything.
         error = sys.exception()
         has_exited = isinstance(error, SystemExit) and not error.code
-        if error in (None, self._handled_at_the_start) or has_exited:
+        is_whole = error in (None, self._handled_at_the_start) or has_exited
+        if not self.is_whole.done():
+            self.is_whole.set_result(is_whole)
+        if is_whole:
             # Later, since the stack's outputs are not registered yet.
             when_known(lambda _: self._run_actions(), pulumi.Output.from_input(""))
         return pulumi.Output.from_input(None)

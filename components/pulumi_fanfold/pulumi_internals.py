@@ -1,12 +1,15 @@
 """The only module of this package that uses parts of Pulumi's SDK which are not public."""
 
+import asyncio
 from collections.abc import Iterable
 from importlib.metadata import version
 from operator import attrgetter
 from typing import Any
 
 import pulumi
+from google.protobuf.json_format import MessageToDict
 
+READ_STATE = "pulumi:pulumi:readStackResourceOutputs"
 _NEEDED = (
     "Output.future",
     "Output.is_known",
@@ -14,6 +17,10 @@ _NEEDED = (
     "runtime.config.CONFIG.get",
     "runtime.config.get_config_env",
     "runtime.config.is_config_secret",
+    "runtime.mocks.MockMonitor",
+    "runtime.proto.resource_pb2.ResourceInvokeRequest",
+    "runtime.resource.all_aliases",
+    "runtime.rpc.unwrap_rpc_secret",
     "runtime.settings.get_monitor",
     "runtime.sync_await._sync_await",
 )
@@ -69,3 +76,41 @@ async def any_is_skipped(outputs: Iterable[pulumi.Output[Any]]) -> bool:
 def wait_for(output: pulumi.Output[Any]) -> tuple[bool, Any]:
     """`value_if_known`, for a constructor, which cannot await."""
     return pulumi.runtime.sync_await._sync_await(value_if_known(output))
+
+
+def has_state() -> bool:
+    """Whether there is an engine to ask. Mocks have no state, unless they say that they do."""
+    monitor = engine_connection()
+    is_engine = monitor is not None and not isinstance(monitor, pulumi.runtime.mocks.MockMonitor)
+    return bool(getattr(monitor, "has_state", is_engine))
+
+
+async def read_state() -> dict[str, Any]:
+    """The type and the outputs of each resource that the stack has, by URN.
+
+    The SDK's own `invoke` would open each asset, and look up each resource that an output names.
+    """
+    stack, organization = pulumi.get_stack(), pulumi.get_organization()
+    # Every backend but Pulumi Cloud uses this name, and not all of them accept it.
+    if organization != "organization":
+        stack = f"{organization}/{pulumi.get_project()}/{stack}"
+    request = pulumi.runtime.proto.resource_pb2.ResourceInvokeRequest(tok=READ_STATE)
+    request.args["stackName"] = stack
+    monitor: Any = engine_connection()
+    answer = await asyncio.to_thread(monitor.Invoke, request)
+    return dict(_revealed(MessageToDict(getattr(answer, "return")))["outputs"])
+
+
+def _revealed(value: Any) -> Any:
+    value = pulumi.runtime.rpc.unwrap_rpc_secret(value)
+    if isinstance(value, dict):
+        return {key: _revealed(each) for key, each in value.items()}
+    return [_revealed(each) for each in value] if isinstance(value, list) else value
+
+
+async def possible_urns(resource: pulumi.Resource, parent: pulumi.Resource | None) -> list[str]:
+    """Its URN, its aliases and those that it gets from its parent, before it is registered."""
+    name, kind = resource.pulumi_resource_name, resource.pulumi_resource_type
+    aliases = pulumi.runtime.resource.all_aliases(resource._aliases, name, kind, parent)
+    urns = [pulumi.create_urn(name, kind, parent), *aliases]
+    return [urn for each in urns if (urn := await pulumi.Output.from_input(each).future())]

@@ -23,7 +23,7 @@ _LOOK_UPS = {
     "index": "getCallerIdentity getPartition getRegion",
     "dynamodb": "getTable",
     "iam": "getPolicyDocument getRole",
-    "lambda": "getFunction",
+    "lambda": "getFunction getInvocation",
     "s3": "getBucket getObject",
     "sns": "getTopic",
     "sqs": "getQueue",

@@ -63,7 +63,7 @@ def rolled_back(operate):
     stack = operate(pipeline("a", "b", "added", "c", runs=True), step)
     stack.chain = stack.send("it", {"waits_in": "b"})
     stack.advance("1m", wait=False)
-    stack.update(pipeline("a", "b", "c", runs=True))
+    stack.update(pipeline("a", "b", "c", runs=True), config={"fanfold:discard": ["it.added"]})
     stack.wait()
     return stack
 

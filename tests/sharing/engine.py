@@ -73,6 +73,8 @@ class Engine(proto.ResourceMonitorServicer, proto.EngineServicer):
         if request.tok == "pulumi:pulumi:getResource":
             [found] = [each for each in self.deployment.resources if each.urn == arguments["urn"]]
             result = {"urn": found.urn, "id": found.id, "state": found.outputs}
+        elif request.tok == "pulumi:pulumi:readStackResourceOutputs":
+            result = {"outputs": {}}
         else:
             own = of_fanfolds_own(request.tok, arguments, None)
             result = own or answer(request.tok, arguments, DEFAULT_REGION)

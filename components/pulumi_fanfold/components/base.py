@@ -23,6 +23,7 @@ from pulumi_fanfold.resources.dashboard import add_to_dashboard
 from pulumi_fanfold.resources.discovery import publish_manifest
 from pulumi_fanfold.resources.function import create_function
 from pulumi_fanfold.resources.function_spec import FunctionSpec, time_for_calls
+from pulumi_fanfold.resources.guard.update import guarded
 from pulumi_fanfold.resources.keeper import create_keeper
 from pulumi_fanfold.triggers.base import Triggers, as_triggers
 from pulumi_fanfold.triggers.intake import Entrance
@@ -74,7 +75,7 @@ class Component(pulumi.ComponentResource, Receiver):
         keywords, targets = read_settings(settings, f"{name}: "), as_targets(name, to)
         program = Program.current()
         program.add_component(name)
-        super().__init__(f"fanfold:index:{kind}", name, None, opts)
+        super().__init__(f"fanfold:index:{kind}", name, None, guarded(self, name, opts))
 
         inherited = ComponentSettings(name, keywords, program.config)
         context = Context(Children(self, name, opts), name, program, inherited, targets)

@@ -41,6 +41,7 @@ class StackConfig(Model):
     overrides: dict[str, SettingsInConfig] = {}
     alarms: Alarms = Field(default_factory=Alarms)
     dashboard: bool = False
+    discard: list[str] = []
     advanced: Advanced = Field(default_factory=lambda: Advanced.model_validate({}))
 
     @field_validator("overrides", mode="before")

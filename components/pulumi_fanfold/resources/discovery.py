@@ -11,6 +11,7 @@ from fanfold.contract.storage import MANIFEST_KEY
 from pulumi_fanfold.resources.bucket import put_object
 from pulumi_fanfold.resources.children import secret_outputs
 from pulumi_fanfold.resources.context import Context
+from pulumi_fanfold.resources.guard.update import note_for_later
 from pulumi_fanfold.wiring.outputs import concat, json_text, when_known
 
 
@@ -22,7 +23,7 @@ def publish_manifest(context: Context, text: Input[str]) -> None:
         # A component that replaces one of the same name exists beside it for a while.
         name=_parameter_name(context),
         type="String",
-        value=_pointer(context),
+        value=_pointer(context, **note_for_later(context)),
         tags=context.tags(),
         after=[stored],
     )

@@ -19,6 +19,7 @@ from fanfold.contract.storage import MANIFEST_KEY, PAUSED_KEY
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.function import create_function
 from pulumi_fanfold.resources.function_spec import FunctionSpec
+from pulumi_fanfold.resources.guard.census import census_grant
 from pulumi_fanfold.resources.role import create_role
 from pulumi_fanfold.triggers.base import Trigger
 from pulumi_fanfold.triggers.topic import fanout_access
@@ -35,8 +36,8 @@ def create_keeper(context: Context, entry: Target, triggers: Sequence[Trigger]) 
 
     It is a function of its own, because it must work when any other cannot, the relay too.
     """
-    if not context.queues:
-        return  # a router of plain routes cannot be paused, and leads to no `Runs`
+    if not (context.queues or context.dead_letter_queues):
+        return
     fanouts, reading_fanouts = fanout_access(triggers)
     homes = [home.fields for home in context.manifest.homes.values()]
     tables = context.place.arn("dynamodb", "table/")
@@ -54,10 +55,13 @@ def create_keeper(context: Context, entry: Target, triggers: Sequence[Trigger]) 
             _sweeping(context),
             Grant(when_known(_reaching_homes, homes, entry.downstream, tables)),
             *reading_fanouts,
+            census_grant(context),
         ],
         item_timeout=0,
     )
     function = create_function(context, spec, timeout=LAMBDA_MAX_TIMEOUT)
+    if not context.queues:
+        return  # a router of plain routes cannot be paused, and leads to no `Runs`
     group = context.place.arn("scheduler", "schedule-group/default")
     invoking = allow("lambda:InvokeFunction", function.arn)
     role, _ = create_role(context, f"{RESERVED}sweeps", "scheduler", [invoking], source_arn=group)

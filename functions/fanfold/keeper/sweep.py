@@ -4,13 +4,14 @@ A schedule starts each sweep. A sweep may be repeated or cut short, and the next
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
+from fanfold.contract.census import CENSUS
 from fanfold.contract.codec import dumps
 from fanfold.contract.errors import Unfinished
 from fanfold.contract.storage import PAUSED_KEY
 from fanfold.execution.runtime import Runtime
+from fanfold.keeper.census import take_census
 from fanfold.keeper.component import Component
 from fanfold.keeper.letters import sweep_letters
 from fanfold.keeper.paused import keep_messages
@@ -20,7 +21,12 @@ _MOST_INVOCATIONS = 12
 
 
 def start(runtime: Runtime) -> Callable[[Any], Any]:
-    return partial(_sweep, runtime)
+    def serve(event: Any) -> Any:
+        if CENSUS in event:
+            return take_census(runtime.cloud, event[CENSUS])
+        return _sweep(runtime, event)
+
+    return serve
 
 
 def _sweep(runtime: Runtime, event: Any) -> None:

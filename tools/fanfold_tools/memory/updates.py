@@ -56,6 +56,7 @@ class State:
             stack=old.stack,
             config=config,
             config_defaults=CONFIG_DEFAULTS,
+            invoke=self._invoke,
         )
         if new.project != old.project:
             raise DeployError(f"The stack is of the project {old.project}, not {new.project}.")
@@ -89,6 +90,14 @@ class State:
             account.remove(Blueprint(replace(old, resources=[resource])))
             yield resource
         self.deployment, self._replaced = new, []
+
+    def _invoke(self, arn: str, event: str) -> str:
+        request = {"FunctionName": arn, "Payload": event}
+        answer = self._account.call(None, "lambda", "invoke", request)
+        text: str = answer["Payload"].read().decode()
+        if "FunctionError" in answer:
+            raise DeployError(text)
+        return text
 
     def _without(self, resource: Resource | None) -> list[Resource]:
         return [each for each in self.deployment.resources if each is not resource]

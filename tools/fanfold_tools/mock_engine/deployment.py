@@ -1,5 +1,6 @@
 """What a Pulumi program declared and exported."""
 
+import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -93,6 +94,11 @@ class Deployment:
         path = later.urn.removesuffix(later.name)
         urns = [path + name for name in (later.name, *later.former_names)]
         return next((each for urn in urns for each in self.resources if each.urn == urn), None)
+
+    def state(self) -> dict[str, Any]:
+        """As the engine gives it to a later update. Outputs that are not JSON become text."""
+        state = {each.urn: {"type": each.type, "outputs": each.outputs} for each in self.resources}
+        return dict(json.loads(json.dumps(state, default=repr)))
 
     def of_type(self, suffix: str) -> list[Resource]:
         """The resources of a type, given whole or by its last part, such as "Queue"."""

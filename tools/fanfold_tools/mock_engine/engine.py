@@ -14,6 +14,8 @@ Create = Callable[[Resource], dict[str, Any]]
 """Gives a custom resource's outputs, `id` among them. Called from several threads."""
 Call = Callable[[str, dict[str, Any], str], dict[str, Any] | None]
 """Answers an invoke, given its token, arguments and region. None leaves it to a stand-in."""
+Invoke = Callable[[str, str], str]
+"""Gives a function's answer to an event, given its ARN. Called from the program's thread."""
 
 
 def run_program(
@@ -28,12 +30,14 @@ def run_program(
     config: Mapping[str, Any] | None = None,
     config_defaults: Mapping[str, Mapping[str, Any]] | None = None,
     preview: bool = False,
+    invoke: Invoke | None = None,
 ) -> Deployment:
     """Run a function, or a project folder or file (which names its own project).
 
     `create` gets every resource that needs no stand-in. StackReferences and `.get` find what the
     `earlier` deployments made. fanfold's own look-ups find what `deployed`, the stack's last
-    update, made.
+    update, made. Given `invoke`, which runs that stack's functions, an update that would lose
+    work is refused.
     """
     loaded = load_project(program, project, stack, config or {}, config_defaults or {})
     deployment = Deployment(
@@ -52,13 +56,16 @@ def run_program(
         return dict(resource.inputs) if preview and not resource.read else outputs
 
     def answer(token: str, arguments: dict[str, Any], region: str) -> dict[str, Any]:
+        if token == pulumi_internals.INVOKE_FUNCTION and invoke:
+            return {**arguments, "result": invoke(arguments["functionName"], arguments["input"])}
         result = lookups.of_fanfolds_own(token, arguments, deployed)
         if result is None and (result := call(token, arguments, region)) is None:
             result = stand_ins.for_lookup(token, arguments, region)
         return _with_secrets(result, lookups.SECRET_ANSWERS.get(token, ()))
 
     try:
-        pulumi_internals.run(loaded, deployment, outputs_of, answer, preview)
+        guarded = deployed if invoke else None
+        pulumi_internals.run(loaded, deployment, outputs_of, answer, preview, guarded)
     except Exception as error:
         if invented := [each.label for each in deployment.stand_ins if not each.is_configured]:
             error.add_note(

@@ -12,7 +12,7 @@ import threading
 import typing
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from importlib.metadata import version
 from inspect import isawaitable
 from pkgutil import resolve_name
@@ -23,6 +23,8 @@ from google.protobuf.empty_pb2 import Empty  # type: ignore[import-untyped]
 from fanfold.aws.cloud import collector_paused
 from fanfold_tools.mock_engine.deployment import DEFAULT_REGION, Deployment, Resource
 from fanfold_tools.mock_engine.project import Project
+from pulumi_fanfold.pulumi_internals import READ_STATE
+from pulumi_fanfold.resources.guard.update import watch_program
 from pulumi_fanfold.wiring.mistakes import Mistake
 
 NEEDED = {
@@ -60,6 +62,7 @@ from pulumi.runtime.proto import engine_pb2, provider_pb2, resource_pb2  # noqa:
 from pulumi.runtime.stack import run_in_stack  # noqa: E402
 
 STACK = "pulumi:pulumi:Stack"
+INVOKE_FUNCTION = "aws:lambda/getInvocation:getInvocation"
 
 _Create = Callable[[Resource], dict[str, Any]]
 _Call = Callable[[str, dict[str, Any], str], dict[str, Any]]
@@ -96,7 +99,12 @@ def declared_outputs(cls: type) -> dict[str, Any]:
 
 
 def run(
-    project: Project, deployment: Deployment, create: _Create, call: _Call, preview: bool
+    project: Project,
+    deployment: Deployment,
+    create: _Create,
+    call: _Call,
+    preview: bool,
+    deployed: Deployment | None,
 ) -> None:
     """Run the project's program to its end, and fill in the deployment."""
     loops: list[asyncio.AbstractEventLoop] = []
@@ -116,7 +124,7 @@ def run(
                 loop = runner.get_loop()
                 loop.set_exception_handler(lambda *_: None)
                 loop.set_default_executor(ThreadPoolExecutor(8, initializer=give_thread_a_loop))
-                monitor = _Monitor(deployment, create, call, loop)
+                monitor = _Monitor(deployment, create, call, loop, deployed)
                 # Pulumi keeps its state in context variables: an empty context is a clean start.
                 runner.run(_run(main, project, monitor, preview), context=contextvars.Context())
         finally:
@@ -145,9 +153,15 @@ async def _run(main: Callable[[], Any], project: Project, monitor: "_Monitor", d
         try:
             if isawaitable(result := main()):
                 await result
+            watch_program()
             # Pulumi's own wait goes through every pending output each time that one resolves.
             if pending := [*state.outputs, *state.rpc_manager.rpcs]:
-                await asyncio.wait(pending, return_when=asyncio.FIRST_EXCEPTION)
+                waiting = asyncio.wait(pending, return_when=asyncio.FIRST_EXCEPTION)
+                if monitor.has_state:
+                    # An update waits for the program's end.
+                    state.rpc_manager.rpcs.append(asyncio.ensure_future(waiting))
+                else:
+                    await waiting
         except (Exception, SystemExit) as error:
             monitor.fail(error)
 
@@ -166,10 +180,16 @@ async def _run(main: Callable[[], Any], project: Project, monitor: "_Monitor", d
 
 class _Monitor(MockMonitor):
     def __init__(
-        self, deployment: Deployment, create: _Create, call: _Call, loop: asyncio.AbstractEventLoop
+        self,
+        deployment: Deployment,
+        create: _Create,
+        call: _Call,
+        loop: asyncio.AbstractEventLoop,
+        deployed: Deployment | None,
     ):
         super().__init__(None)  # type: ignore[arg-type]
         self.deployment, self.create, self.call, self.loop = deployment, create, call, loop
+        self.deployed, self.has_state = deployed, deployed is not None
         self.errors: list[BaseException] = []
         self.over = asyncio.Event()
         self.by_urn: dict[str, Resource] = {}
@@ -188,9 +208,18 @@ class _Monitor(MockMonitor):
         if request.type == STACK:
             return resource_pb2.RegisterResourceResponse(urn=self.make_urn("", STACK, request.name))
         options = {key: getattr(request, key) for key in ("custom", "remote", "protect")}
-        options["former_names"] = tuple(alias.spec.name for alias in request.aliases)
+        options["former_names"] = self._former_names(request)
         resource, state = self._register(request, request.object, **options)
         return resource_pb2.RegisterResourceResponse(urn=resource.urn, id=resource.id, object=state)
+
+    def _former_names(self, request: Any) -> tuple[str, ...]:
+        """A child whose name starts with its parent's follows the parent's aliases."""
+        own = [alias.spec.name for alias in request.aliases]
+        if not (parent := self.by_urn.get(request.parent)):
+            return tuple(own)
+        named_after = [each for each in (request.name, *own) if each.startswith(parent.name)]
+        endings = [each.removeprefix(parent.name) for each in named_after]
+        return (*own, *(was + end for was in parent.former_names if was for end in endings))
 
     def ReadResource(self, request: Any) -> Any:
         resource, state = self._register(request, request.properties, id=request.id, read=True)
@@ -209,11 +238,32 @@ class _Monitor(MockMonitor):
         if request.tok == "pulumi:pulumi:getResource":
             return super().Invoke(request)  # type: ignore[no-untyped-call]
         args = _plain(rpc.deserialize_properties(request.args))
-        result = self.call(request.tok, args, self._region(args, request.provider))
-        answer: dict[str, Any] = {"return": _serialized(result)}
+        call = functools.partial(self.call, request.tok, args, self._region(args, request.provider))
+        answer: dict[str, Any] = {}
+        if request.tok == READ_STATE and self.deployed:
+            answer["return"] = {"outputs": self.deployed.state()}
+        elif request.tok == INVOKE_FUNCTION and self.deployed:
+            try:
+                answer["return"] = _serialized(self._in_programs_thread(call))
+            except Exception as error:
+                answer["failures"] = [{"property": "functionName", "reason": str(error)}]
+        else:
+            answer["return"] = _serialized(call())
         # Newer SDKs have a type of their own for this reply.
         reply = getattr(resource_pb2, "ResourceInvokeResponse", provider_pb2.InvokeResponse)
         return reply(**answer)
+
+    def _in_programs_thread(self, call: Callable[[], Any]) -> Any:
+        """The memory stack's functions are greenlets, which belong to one thread."""
+
+        async def called() -> Any:
+            return call()
+
+        result = asyncio.run_coroutine_threadsafe(called(), self.loop)
+        while not wait([result], timeout=0.1).done:
+            if self.over.is_set():
+                raise RuntimeError("The program has already failed.")
+        return result.result()
 
     def RegisterStackTransform(self, request: Any) -> Any:
         raise NotImplementedError("Transforms need the Pulumi CLI. Transformations run here.")

@@ -1,0 +1,127 @@
+"""Asks a component's keeper what work is in the parts that an update would delete."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from importlib.metadata import version
+from typing import NamedTuple
+
+import pulumi
+
+from fanfold.contract.census import CENSUS, MOST_COUNTED, QUIET_SECONDS, Question, Subject
+from fanfold.contract.codec import digest
+from fanfold.contract.limits import LAMBDA_MAX_TIMEOUT
+from fanfold.contract.names import child_name
+from pulumi_fanfold.resources.context import Context
+from pulumi_fanfold.resources.guard.deployed import Deployed, Part
+from pulumi_fanfold.resources.place import Provider
+from pulumi_fanfold.wiring.grants import Grant, allow
+from pulumi_fanfold.wiring.outputs import when_known
+
+_LONGEST_WATCH = LAMBDA_MAX_TIMEOUT - QUIET_SECONDS
+# A child's name that is too long is cut, but keeps at least this much of its component's.
+_NAME_KEPT = 40
+
+
+class Work(NamedTuple):
+    """One kind of work that a deletion would lose."""
+
+    label: str
+    noun: str
+    remedy: str
+    question: Question
+
+    def describe(self, count: int) -> str:
+        if self.question.subject == "traffic":
+            return f"{self.label} is still getting messages. {self.remedy}"
+        is_cut_short = count == MOST_COUNTED and "queue" not in self.question.subject
+        number = f"{'at least ' * is_cut_short}{count:,}"
+        return f"{self.label} has {number} {self.noun}{'s' * (count > 1)}. {self.remedy}"
+
+
+def possible_work(owner: Deployed, doomed: Collection[Part], watch_survivors: bool) -> list[Work]:
+    """`watch_survivors` is False once a function that stays may be reading a new queue."""
+    going = [part for part in owner.parts if part in doomed]
+    held = (work for part in going for work in _held_by(owner, part))
+    return [*dict.fromkeys([*held, *_passing(owner, going, watch_survivors)])]
+
+
+def _held_by(owner: Deployed, part: Part) -> Iterator[Work]:
+    def work(noun: str, remedy: str, subject: Subject, output: str = "name") -> Work:
+        return Work(owner.label(part), noun, remedy, Question(subject, part[output]))
+
+    match part.kind, owner.kind:
+        case "Queue", _ if not part["redrivePolicy"]:
+            yield work("dead letter", "Redrive or drop them with `fanfold dlq`.", "queue", "url")
+        case "Queue", _:
+            # The timer of a closed group or a settled token is no work. The table tells.
+            has_table = part.tag("delayed") == "timers" and owner.kind != "Delay"
+            subject: Subject = "timer_queue" if has_table else "queue"
+            yield work("queued message", "Let it work through them.", subject, "url")
+        case "Table", "Reducer" if part["streamEnabled"]:
+            yield work("open group", "Wait for them, or end them with `fanfold join`.", "groups")
+        case "Table", "Callback":
+            yield work("unanswered token", "Wait, or answer them with `fanfold resume`.", "tokens")
+        case "Table", "Runs":
+            yield work("readable run", "Wait until they have ended and `keep` is over.", "runs")
+        case "ScheduleGroup", "Delay":
+            yield work("delayed message", "Wait until they are due.", "timers")
+        case "StateMachine", _:
+            yield work("running loop", "Wait until they have ended.", "loops", "arn")
+
+
+def _passing(owner: Deployed, going: Sequence[Part], watch_survivors: bool) -> Iterator[Work]:
+    """Lambda's own queue cannot be counted, so a function that has one must be idle."""
+    queues = {each["arn"]: each for each in owner.of_kind("Queue")}
+    mappings = owner.of_kind("EventSourceMapping")
+    for function in owner.of_kind("Function"):
+        label, name = owner.label(function), function["name"]
+        own = [each for each in mappings if each["functionName"] in (name, function["arn"])]
+        loses_queue = any(queues.get(each["eventSourceArn"]) in going for each in own)
+        relay = queues.get(owner.failure_destinations.get(name)) if function in going else None
+        if relay and relay not in going:
+            remedy = "Wait for them, and unpause the component if it is paused."
+            yield Work(label, "possible retry message", remedy, Question("queue", relay["url"]))
+        if relay or (loses_queue and (watch_survivors or function in going)):
+            # An invocation that took its event from Lambda's queue shows nowhere while it runs.
+            seconds = QUIET_SECONDS if own else max(QUIET_SECONDS, int(function["timeout"]))
+            traffic = Question("traffic", f"/aws/lambda/{name}", min(seconds, _LONGEST_WATCH))
+            remedy = "Pause or redirect what sends to it, and turn off its triggers."
+            yield Work(label, "", remedy, traffic)
+
+
+async def count(keeper: str, provider: Provider, works: Sequence[Work]) -> list[int]:
+    """The provider makes the call, so it has the deploy's own credentials."""
+    event = json.dumps({CENSUS: [each.question for each in works]})
+    answer = await pulumi.runtime.invoke_async(
+        "aws:lambda/getInvocation:getInvocation",
+        {"functionName": keeper, "input": event, "region": keeper.split(":")[3]},
+        pulumi.InvokeOptions(provider=provider, version=version("pulumi-aws")),
+    )
+    return [int(each) for each, _ in zip(json.loads(answer["result"]), works, strict=True)]
+
+
+def census_grant(context: Context) -> Grant:
+    """By pattern, since the keeper is also asked about parts that are no longer declared."""
+
+    def statements(bucket: str, arn: str) -> object:
+        # After a rename with an alias, the parts that were kept still have the old name.
+        names = dict.fromkeys([child_name(context.name), bucket.partition("--bucket")[0]])
+        patterns = [f"{n}--*" if len(n) <= _NAME_KEPT else f"{n[:_NAME_KEPT]}*" for n in names]
+        functions = f"*-{digest(bucket)[:8]}-*"
+
+        def reading(action: str, service: str, *resources: str) -> Grant:
+            return allow(action, [arn.replace(":*:", f":{service}:") + each for each in resources])
+
+        grant = reading("sqs:GetQueueAttributes", "sqs", *(f"*{each}" for each in patterns))
+        grant += reading("logs:FilterLogEvents", "logs", f"log-group:/aws/lambda/{functions}")
+        if kind in ("Reducer", "Callback", "Runs"):
+            grant += reading("dynamodb:Scan", "dynamodb", *(f"table/*{each}" for each in patterns))
+        if kind == "Delay":
+            # IAM has no narrower form of it.
+            grant += allow("scheduler:ListSchedules", "*")
+        if kind == "LoopingStateMachine":
+            grant += reading("states:ListExecutions", "states", f"stateMachine:{functions}")
+        return grant.statements
+
+    kind = context.children.parent.pulumi_resource_type.rpartition(":")[2]
+    return Grant(when_known(statements, context.bucket.bucket, context.place.arn("*")))

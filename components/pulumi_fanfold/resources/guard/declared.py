@@ -1,0 +1,127 @@
+"""A component of the program, and which deployed resources it takes over."""
+
+import asyncio
+from collections.abc import Awaitable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import pulumi
+
+from fanfold.contract.storage import PAGE_ROWS
+from pulumi_fanfold.pulumi_internals import possible_urns, value_if_known
+from pulumi_fanfold.resources.context import Context
+from pulumi_fanfold.resources.guard.deployed import Deployed, Part, State, split_urn
+from pulumi_fanfold.resources.guard.expiry import rule_after
+from pulumi_fanfold.resources.place import ProviderPlace, providers_in_use
+from pulumi_fanfold.wiring.outputs import awaited
+
+
+class Child(NamedTuple):
+    resource: pulumi.Resource
+    type: str
+    names: list[str]
+    """Its name, and those that its aliases give."""
+    inputs: Mapping[str, Any]
+    has_late_alias: bool
+    """An alias that is an Output, as a trigger's is, is not known until the update has begun."""
+
+
+def providers_place(context: Context) -> ProviderPlace:
+    return providers_in_use(context.program)[context.place.provider]
+
+
+class Declared:
+    def __init__(
+        self,
+        component: pulumi.ComponentResource,
+        name: str,
+        parent: pulumi.Resource | None,
+        state: Awaitable[State],
+    ) -> None:
+        self._component, self.name, self._parent, self._state = component, name, parent, state
+        self.children: list[Child] = []
+
+    @property
+    def context(self) -> Context:
+        context: Context = vars(self._component)["_context"]
+        return context
+
+    @property
+    def is_complete(self) -> bool:
+        """False while its constructor runs, and if that failed."""
+        return "ref" in vars(self._component)
+
+    def add_child(
+        self, args: pulumi.ResourceTransformationArgs
+    ) -> pulumi.ResourceTransformationResult | None:
+        """A transformation, since a resource's inputs cannot be read from it afterwards."""
+        if args.opts.parent is not self._component:
+            return None
+        aliases = [each for each in args.opts.aliases or () if isinstance(each, pulumi.Alias)]
+        names = [args.name, *(each.name for each in aliases if isinstance(each.name, str))]
+        is_late = any(isinstance(each, pulumi.Output) for each in args.opts.aliases or ())
+        self.children.append(child := Child(args.resource, args.type_, names, args.props, is_late))
+        if not args.type_.endswith(":BucketLifecycleConfiguration"):
+            return None
+        inputs = {**args.props, "rules": awaited(self._expiry_rules(child))}
+        return pulumi.ResourceTransformationResult(inputs, args.opts)
+
+    async def _expiry_rules(self, child: Child) -> Any:
+        former, rules = await self.former(child), child.inputs["rules"]
+        return [rule_after(former["rules"][0], rules[0])] if former and former["rules"] else rules
+
+    @cached_property
+    def urns(self) -> Awaitable[list[str]]:
+        """Its URN and its aliases."""
+        urns = possible_urns(self._component, self._parent)
+        return asyncio.ensure_future(urns)
+
+    async def former(self, child: Child) -> Part | None:
+        """What the engine will take for the same resource, by its own rule for aliases."""
+        if not (state := await self._state):
+            return None
+        for path, parent in map(split_urn, await self.urns):
+            for name in child.names:
+                was = parent + name[len(self.name) :] if name.startswith(self.name) else name
+                if part := state.parts.get(f"{path}${child.type}::{was}"):
+                    return part
+        return None
+
+    async def successions(self) -> dict[Part, Child]:
+        return {part: child for child in self.children if (part := await self.former(child))}
+
+    async def place(self) -> tuple[str | None, str | None]:
+        """Its provider's region and account. A preview may not know them."""
+        _, *outputs = providers_place(self.context)
+        found = [await value_if_known(each) for each in outputs]
+        region, account = (value if is_known else None for is_known, value in found)
+        return region, account
+
+    async def replaces(self, owner: Deployed, part: Part, child: Child) -> bool:
+        """Whether the child will replace its former self, as far as can be told beforehand."""
+        region, account = await self.place()
+        if region and owner.pointer.get("providers_region", region) != region:
+            return True
+        if account and owner.account not in ("", account):
+            return True
+        if part.kind == "Function":
+            return owner.name != self.name  # a function is named after its component
+        is_fifo = child.inputs.get("fifo_queue") or False
+        return isinstance(is_fifo, bool) and is_fifo != bool(part["fifoQueue"])
+
+    async def surviving_arns(self) -> set[str]:
+        """Once the engine has dealt with every child. A preview has no id for a new one."""
+        arns = set()
+        for child in list(self.children):
+            outputs = vars(child.resource)
+            if "id" in outputs and (await value_if_known(outputs["id"]))[0] and "arn" in outputs:
+                is_known, arn = await value_if_known(outputs["arn"])
+                former = None if is_known else await self.former(child)
+                arns.add(former["arn"] if former else arn)
+        return arns
+
+
+def changes_to_or_from_all(part: Part, child: Child) -> bool:
+    """An `All` keeps its members in rows of another kind, and its stream is filtered by kind."""
+    old, new = part["filterCriteria"], child.inputs.get("filter_criteria")
+    return bool(old and new) and (PAGE_ROWS in str(old)) != (PAGE_ROWS in str(new))

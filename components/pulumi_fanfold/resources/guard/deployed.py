@@ -1,0 +1,121 @@
+"""The components in the stack's state, as its last update left them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from fanfold.contract.codec import digest
+from fanfold.contract.names import RESERVED, slug
+from fanfold.contract.storage import MANIFEST_KEY
+
+KEEPER = f"{RESERVED}keeper"
+_COMPONENT = "fanfold:index:"
+
+
+def split_urn(urn: str) -> tuple[str, str]:
+    """All that comes before the name, which ends with the types, and the name."""
+    *path, name = urn.split("::", 3)
+    return "::".join(path), name
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One resource of a deployed component."""
+
+    urn: str
+    type: str
+    outputs: Mapping[str, Any]
+
+    @property
+    def kind(self) -> str:
+        """Such as "Queue"."""
+        return self.type.rpartition(":")[2]
+
+    def __getitem__(self, output: str) -> Any:
+        return self.outputs.get(output)
+
+    def tag(self, key: str) -> str | None:
+        return (self["tags"] or {}).get(f"fanfold:{key}")
+
+
+@dataclass(eq=False)
+class Deployed:
+    name: str
+    kind: str
+    """Its class's name."""
+    parts: list[Part]
+    failure_destinations: Mapping[str, str]
+    """The relay's queue, by the name of each function that is invoked asynchronously."""
+
+    def of_kind(self, kind: str) -> list[Part]:
+        return [each for each in self.parts if each.kind == kind]
+
+    @cached_property
+    def pointer(self) -> Mapping[str, Any]:
+        found = (each for each in self.of_kind("Parameter") if each["name"].startswith("/fanfold/"))
+        return next((json.loads(each["value"]) for each in found), {})
+
+    @property
+    def bucket(self) -> str:
+        return next((each["bucket"] for each in self.of_kind("Bucket")), "")
+
+    @cached_property
+    def account(self) -> str:
+        return next((each["arn"].split(":")[4] for each in self.of_kind("Queue")), "")
+
+    @property
+    def keeper(self) -> Part | None:
+        ending = f"-{digest(self.bucket)[:8]}-{KEEPER}"
+        return next((f for f in self.of_kind("Function") if f["name"].endswith(ending)), None)
+
+    def label(self, part: Part) -> str:
+        """The name in config of the function that the part belongs to, such as "order.charge"."""
+        # An update that stopped may have left parts which the manifest no longer has.
+        _, *words = split_urn(part.urn)[1].split("--")
+        key = self._keys.get(part["name"]) or next(iter(words), "")
+        has_key = key and part.kind in ("Queue", "Function")
+        return f"{self.name}.{key.removesuffix('-packs')}" if has_key else self.name
+
+    def is_for_a_trigger(self, part: Part) -> bool:
+        return self.label(part).startswith(f"{self.name}.{RESERVED}intake-")
+
+    @cached_property
+    def _keys(self) -> dict[str, str]:
+        stored = (each for each in self.of_kind("BucketObjectv2") if each["key"] == MANIFEST_KEY)
+        manifest: Any = next((json.loads(each["content"]) for each in stored), {})
+        sections = (manifest.get(key, {}) for key in ("functions", "queues", "dead_letter_queues"))
+        return {each["name"]: key for section in sections for key, each in section.items()}
+
+
+class State:
+    def __init__(self, resources: Mapping[str, Any]) -> None:
+        """`resources` has a type and outputs for each URN."""
+        self.parts: dict[str, Part] = {}
+        names: dict[str, str] = {}
+        owned: dict[tuple[str, str], list[Part]] = defaultdict(list)
+        for urn, resource in resources.items():
+            path, name = split_urn(urn)
+            parent_path = path.rpartition("$")[0]
+            if resource["type"].startswith(_COMPONENT):
+                names[slug(name, 256)] = name
+            elif _COMPONENT in parent_path.rpartition("$")[2]:
+                part = Part(urn, resource["type"], resource["outputs"])
+                self.parts[urn] = part
+                # A URN has the types of a resource's parents, but not their names.
+                if tag := part.tag("component"):
+                    owned[parent_path, tag].append(part)
+        destinations = {
+            each["functionName"]: each["destinationConfig"]["onFailure"]["destination"]
+            for each in self.parts.values()
+            if each.kind == "FunctionEventInvokeConfig" and each["destinationConfig"]
+        }
+        self.components = [
+            Deployed(names.get(tag, tag), path.rpartition(":")[2], parts, destinations)
+            for (path, tag), parts in sorted(owned.items())
+        ]
+
+    def __bool__(self) -> bool:
+        return bool(self.components)

@@ -1,0 +1,249 @@
+"""Holds back an update until it is known to lose nothing, and checks again before it deletes.
+
+The first check predicts what will go, so that a refusal comes before any change. The second goes
+by what the engine did, and comes after the senders have changed. Pulumi deletes last, and not at
+all if the program fails, so what arrived in between is kept.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Collection, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import pulumi
+
+from pulumi_fanfold import pulumi_internals
+from pulumi_fanfold.program import Program
+from pulumi_fanfold.resources.context import Context
+from pulumi_fanfold.resources.guard.census import count, possible_work
+from pulumi_fanfold.resources.guard.declared import (
+    Declared,
+    changes_to_or_from_all,
+    providers_place,
+)
+from pulumi_fanfold.resources.guard.deployed import KEEPER, Deployed, Part, State, split_urn
+from pulumi_fanfold.wiring.mistakes import call_deferred
+from pulumi_fanfold.wiring.outputs import awaited
+
+# A program may itself be waiting for a component. After this long, each is checked on its own.
+PATIENCE_SECONDS = 30
+
+Refusal = tuple[str, str]
+"""The name that `fanfold:discard` would need, and the reason."""
+
+
+def guarded(
+    component: pulumi.ComponentResource, name: str, opts: pulumi.ResourceOptions | None
+) -> pulumi.ResourceOptions | None:
+    """The options with which a component, and so each of its children, waits for the check."""
+    if not pulumi_internals.has_state():
+        return opts
+    program = Program.current()
+    declared = Declared(component, name, opts.parent if opts else None, _state(program))
+    update = _whole_update(program) if program.is_running else Update(program).start()
+    update.declared.append(declared)
+    cleared: Any = awaited(update.clear(declared))
+    ours = pulumi.ResourceOptions(depends_on=cleared, transformations=[declared.add_child])
+    return pulumi.ResourceOptions.merge(opts, ours)
+
+
+def watch_program() -> None:
+    """Check the update even if the program declares no component."""
+    if pulumi_internals.has_state() and pulumi.runtime.get_root_resource():
+        # The first component reports a mistake in config, and does so without a traceback.
+        with suppress(ValueError, TypeError):
+            _whole_update(Program.current())
+
+
+def note_for_later(context: Context) -> dict[str, object]:
+    """What the check of a later update needs to know, and the state would not tell it."""
+    is_retained = context.children.options().retain_on_delete
+    return {
+        "providers_region": providers_place(context).region,
+        "absence_deletes": context.program.is_running and not is_retained,
+    }
+
+
+def _whole_update(program: Program) -> "Update":
+    return program.shared("update", lambda: Update(program, is_whole=True).start())
+
+
+def _state(program: Program) -> Awaitable[State]:
+    async def read() -> State:
+        return State(await pulumi_internals.read_state())
+
+    return program.shared("state", lambda: asyncio.ensure_future(read()))
+
+
+class Update:
+    """Of the whole program, or of one component that is declared in a plugin or an `apply`."""
+
+    def __init__(self, program: Program, is_whole: bool = False) -> None:
+        self._program, self._is_whole = program, is_whole
+        self.declared: list[Declared] = []
+        self._kept: set[Part] = set()
+        self._succeeded: set[Part] = set()
+        self._owners: list[Deployed] = []
+        self._refusals: list[Refusal] = []
+
+    def start(self) -> "Update":
+        awaited(self._check_before_deleting())
+        return self
+
+    async def clear(self, component: Declared) -> list[pulumi.Resource]:
+        if await _state(self._program):
+            if component.is_complete:
+                await component.place()  # a provider that is slow to start uses up no patience
+            await asyncio.wait([self._prediction], timeout=PATIENCE_SECONDS)
+            update = self
+            if self._is_whole and not self._prediction.done():
+                update = Update(self._program)
+                update.declared.append(component)
+            await update._first_check
+        return []
+
+    @cached_property
+    def _prediction(self) -> "asyncio.Future[None]":
+        return asyncio.ensure_future(self._predict())
+
+    @cached_property
+    def _first_check(self) -> "asyncio.Future[None]":
+        return asyncio.ensure_future(self._check_before_changing())
+
+    async def _predict(self) -> None:
+        state = await _state(self._program)
+        sees_all = self._is_whole and await self._program.end()
+        self.declared = [each for each in self.declared if each.is_complete]
+        names = {split_urn(urn)[1] for each in self.declared for urn in await each.urns}
+        self._owners = [
+            each
+            for each in state.components
+            if each.name in names or (sees_all and each.pointer.get("absence_deletes", True))
+        ]
+        owner_of = {part: owner for owner in self._owners for part in owner.parts}
+        for component in self.declared:
+            successions = await component.successions()
+            # Whether such a child takes one of them over shows only in the second check.
+            undecided = {each.type for each in component.children if each.has_late_alias}
+            owners = {owner_of.get(part) for part in successions}
+            self._kept |= {
+                part
+                for part, owner in owner_of.items()
+                if owner in owners and part.type in undecided and owner.is_for_a_trigger(part)
+            }
+            for part, child in successions.items():
+                self._succeeded.add(part)
+                if not (owner := owner_of.get(part)):
+                    continue
+                if await component.replaces(owner, part, child):
+                    self._kept.discard(part)
+                else:
+                    self._kept.add(part)
+                if changes_to_or_from_all(part, child):
+                    self._refusals.append((owner.name, f"{owner.name} {_CHANGES_ALL}"))
+
+    async def _check_before_changing(self) -> None:
+        await self._prediction
+        doomed = {part for owner in self._owners for part in owner.parts} - self._kept
+        if self._is_whole:
+            self._warn_of_unused_names(doomed)
+        await self._refuse_losses(doomed, self._refusals, has_changed=False)
+
+    async def _check_before_deleting(self) -> None:
+        if not await _state(self._program):
+            return
+        await self._first_check
+        arns = {each for component in self.declared for each in await component.surviving_arns()}
+        # A function that is replaced has gone by now. The others are all deleted last.
+        doomed = {
+            part
+            for owner in self._owners
+            for part in owner.parts
+            if part["arn"] not in arns and not (part.kind == "Function" and part in self._succeeded)
+        }
+        if pulumi.runtime.is_dry_run():
+            doomed &= self._kept  # the rest has just been counted
+        await self._refuse_losses(doomed, [], has_changed=not pulumi.runtime.is_dry_run())
+
+    async def _refuse_losses(
+        self, doomed: Collection[Part], known: Sequence[Refusal], has_changed: bool
+    ) -> None:
+        counting = (self._losses(owner, doomed, has_changed) for owner in self._owners)
+        found = [each for losses in await asyncio.gather(*counting) for each in losses]
+        found += [each for each in known if each[0] not in self._program.config.discard]
+        call_deferred(_refuse, found, has_changed)
+
+    async def _losses(
+        self, owner: Deployed, doomed: Collection[Part], has_changed: bool
+    ) -> list[Refusal]:
+        discard = self._program.config.discard
+        works = possible_work(owner, doomed, watch_survivors=not has_changed)
+        works = [each for each in works if each.label not in discard and owner.name not in discard]
+        if not works:
+            return []
+        try:
+            keeper = await self._keeper_of(owner, has_changed)
+            pulumi.log.info(f"Checking that no work is left in what {owner.name} would lose.")
+            counts = await count(keeper, await self._provider_for(keeper), works)
+        except Exception as error:
+            labels = sorted({each.label for each in works})
+            reason = f"{', '.join(labels)} may hold work, which could not be counted: {error}"
+            return [(label, reason) for label in labels]
+        return [(each.label, each.describe(n)) for each, n in zip(works, counts, strict=True) if n]
+
+    async def _keeper_of(self, owner: Deployed, has_changed: bool) -> str:
+        if owner.keeper is None:
+            raise LookupError(_NO_KEEPER)
+        for component in self.declared if has_changed else ():
+            # A rename keeps the bucket, and has replaced the keeper by now.
+            _, bucket = await pulumi_internals.value_if_known(component.context.bucket.bucket)
+            if bucket == owner.bucket:
+                arn = component.context.functions[KEEPER].arn
+                return str((await pulumi_internals.value_if_known(arn))[1])
+        return str(owner.keeper["arn"])
+
+    async def _provider_for(self, arn: str) -> pulumi.ProviderResource | None:
+        for component in self.declared:
+            if (await component.place())[1] == arn.split(":")[4]:
+                return component.context.place.provider
+        return None
+
+    def _warn_of_unused_names(self, doomed: Collection[Part]) -> None:
+        used = {name for name, _ in self._refusals}
+        for owner in self._owners:
+            for work in possible_work(owner, doomed, watch_survivors=True):
+                used |= {owner.name, work.label}
+        if unused := [name for name in self._program.config.discard if name not in used]:
+            pulumi.log.warn(
+                f"fanfold:discard names {', '.join(unused)}, but this update deletes nothing of "
+                "that name. Take it out, or a later update could delete work without asking."
+            )
+
+
+_CHANGES_ALL = (
+    "cannot change between ff.All and another strategy, because neither reads the other's groups. "
+    "Add a reducer of another name, send to that, and remove this one when it is empty."
+)
+_NO_KEEPER = (
+    "an older fanfold deployed it, or its update did not finish. Deploy it once without this "
+    "change, and then with it."
+)
+
+
+def _refuse(refusals: Sequence[Refusal], has_changed: bool) -> None:
+    if not refusals:
+        return
+    names, reasons = (dict.fromkeys(each) for each in zip(*refusals, strict=True))
+    opening = "This update stopped before its deletions, which would lose work:"
+    raise ValueError(
+        (opening if has_changed else "This update would lose work:")
+        + "".join(f"\n  - {reason}" for reason in reasons)
+        + "\nDrain it and deploy again. To keep a renamed component's queues, give it "
+        "opts=pulumi.ResourceOptions(aliases=[pulumi.Alias(name=…)]). To delete the work, list "
+        f"these in the config fanfold:discard: {', '.join(names)}."
+    )
+
+
+# Importing fanfold is all that is left of a program whose last component has been removed.
+watch_program()

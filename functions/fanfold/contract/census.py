@@ -1,0 +1,23 @@
+"""What an update asks a component's keeper before it deletes something.
+
+The event is `{"census": [question, …]}`, and the answer has a number for each question. The
+program that asks may be a later release than the keeper that answers.
+"""
+
+from typing import Literal, NamedTuple
+
+CENSUS = "census"
+MOST_COUNTED = 1000
+"""Rows, timers and loops are counted by reading them, which stops here."""
+QUIET_SECONDS = 70
+"""SQS's counts can be a minute behind, and a schedule can fire every minute."""
+
+Subject = Literal["queue", "timer_queue", "groups", "tokens", "runs", "timers", "loops", "traffic"]
+
+
+class Question(NamedTuple):
+    subject: Subject
+    name: str
+    """The URL, name or ARN by which AWS's API knows the thing. For "traffic", a log group."""
+    seconds: int = 0
+    """For "traffic": how long the function must have been silent to count as idle."""

@@ -1,0 +1,104 @@
+"""Counts the work in what an update is about to delete. It changes nothing."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from fanfold.aws.cloud import Cloud
+from fanfold.aws.table import Row, read_row
+from fanfold.contract.census import MOST_COUNTED, Question
+from fanfold.contract.errors import error_code
+from fanfold.contract.storage import OPEN_INDEX, RUN_ROWS
+from fanfold.waiting.tokens import Token
+
+_GONE = (
+    "AWS.SimpleQueueService.NonExistentQueue",
+    "QueueDoesNotExist",
+    "ResourceNotFoundException",
+    "StateMachineDoesNotExist",
+)
+_POLL_SECONDS = 5
+
+
+def take_census(cloud: Cloud, asked: Sequence[Sequence[Any]]) -> list[int]:
+    """Queues can look empty while messages pass, so it also watches their functions."""
+    questions = [Question(*each) for each in asked]
+    watched = [each for each in questions if each.subject == "traffic"]
+    began = cloud.now()
+
+    def has_run(function: Question, since: float) -> bool:
+        return _unless_gone(_has_logged, cloud, function.name, since) > 0
+
+    def answers() -> list[int]:
+        return [
+            int(has_run(each, began)) if each in watched else _unless_gone(_count, cloud, each)
+            for each in questions
+        ]
+
+    while True:
+        is_quiet = not any(has_run(each, cloud.now() - each.seconds) for each in watched)
+        if any(found := answers()) or is_quiet:
+            return found
+        cloud.sleep(_POLL_SECONDS)
+
+
+def _unless_gone(count: Callable[..., int], *arguments: Any) -> int:
+    """An update that stopped may have deleted it already."""
+    try:
+        return count(*arguments)
+    except Exception as error:
+        if error_code(error) in _GONE:
+            return 0
+        raise
+
+
+def _has_logged(cloud: Cloud, group: str, since: float) -> bool:
+    search, start = cloud.client("logs").filter_log_events, int(since * 1000) + 1
+    return any(_listed(search, "events", "nextToken", logGroupName=group, startTime=start, limit=1))
+
+
+def _count(cloud: Cloud, question: Question) -> int:
+    subject, name, _ = question
+    found: Iterator[Any]
+    match subject:
+        case "queue" | "timer_queue":
+            kinds = ["", "NotVisible", *(["Delayed"] if subject == "queue" else [])]
+            names = [f"ApproximateNumberOfMessages{kind}" for kind in kinds]
+            counts = cloud.client("sqs").get_queue_attributes(QueueUrl=name, AttributeNames=names)
+            return sum(int(counts["Attributes"].get(each, 0)) for each in names)
+        case "groups":
+            found = _rows(cloud, TableName=name, IndexName=OPEN_INDEX)
+        case "tokens":
+            tokens = map(Token, _rows(cloud, TableName=name, ConsistentRead=True))
+            found = (each for each in tokens if each.is_waiting and not each.settled_by)
+        case "runs":
+            rows = _rows(cloud, TableName=name, ConsistentRead=True)
+            found = (r for r in rows if r["pk"].startswith(RUN_ROWS) and r["expires"] > cloud.now())
+        case "timers":
+            listing = cloud.client("scheduler").list_schedules
+            found = _listed(listing, "Schedules", "NextToken", GroupName=name)
+        case "loops":
+            listing = cloud.client("stepfunctions").list_executions
+            running = {"stateMachineArn": name, "statusFilter": "RUNNING"}
+            found = _listed(listing, "executions", "nextToken", **running)
+        case _:
+            raise ValueError(f"This release cannot count {subject}.")
+    return len(list(islice(found, MOST_COUNTED)))
+
+
+def _rows(cloud: Cloud, **request: Any) -> Iterator[Row]:
+    while True:
+        page = cloud.client("dynamodb").scan(**request)
+        yield from map(read_row, page["Items"])
+        if "LastEvaluatedKey" not in page:
+            return
+        request["ExclusiveStartKey"] = page["LastEvaluatedKey"]
+
+
+def _listed(call: Callable[..., Any], items: str, token: str, **request: Any) -> Iterator[Any]:
+    while True:
+        page = call(**request)
+        yield from page[items]
+        if not page.get(token):
+            return
+        request[token] = page[token]

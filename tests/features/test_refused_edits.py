@@ -1,0 +1,321 @@
+"""An update that would delete work is refused. tests/engine has the same under the real engine."""
+
+from datetime import date, timedelta
+
+import pulumi
+import pulumi_aws as aws
+import pytest
+
+import pulumi_fanfold as ff
+from fanfold_tools import memory_stack
+from fanfold_tools.operations.pause import pause
+from pulumi_fanfold.resources.guard import update
+from pulumi_fanfold.resources.guard.expiry import rule_after
+from support import work
+
+SAME, FAILS = work("same"), ff.Handler(work("double"), retries=0)
+LARGE = "x" * 2_000_000
+NO_NUMBER = {"it": "cannot be doubled"}
+
+
+def nothing():
+    pass
+
+
+def worker(name="it", **options):
+    return lambda: ff.BufferedWorker(name, FAILS, **options)
+
+
+def pipeline(*steps, **options):
+    handlers = {"first": SAME} | dict.fromkeys(steps, FAILS)
+    return lambda: ff.ComposablePipeline("it", handlers, **options)
+
+
+def fanout(**options):
+    return lambda: ff.SprayFanout("it", worker=FAILS, **options)
+
+
+def reducer(strategy):
+    return lambda: ff.Reducer("it", strategy, deadline="10m")
+
+
+def loop(**options):
+    return lambda: ff.LoopingStateMachine("it", SAME, **options)
+
+
+def runs():
+    ff.ComposablePipeline("start", {"first": SAME}, to=ff.Runs("it", keep="1h"))
+
+
+def queues(stack):
+    return {each.id for each in stack.deployment.of_type("Queue") if each.is_fanfolds}
+
+
+def break_keepers(stack):
+    for each in stack.deployment.of_type("Function"):
+        if each.name.endswith("keeper"):
+            stack.client("lambda").put_function_concurrency(
+                FunctionName=each.outputs["name"], ReservedConcurrentExecutions=0
+            )
+
+
+def was(name):
+    return pulumi.ResourceOptions(aliases=[pulumi.Alias(name=name)])
+
+
+LETTER = "it.worker has 1 dead letter"
+
+
+@pytest.mark.parametrize(
+    ("before", "payload", "after", "config", "refusal"),
+    [
+        (worker(), NO_NUMBER, nothing, {}, LETTER),
+        (worker(), NO_NUMBER, worker("other"), {}, LETTER),
+        (worker(), NO_NUMBER, worker(fifo=True), {}, LETTER),
+        (worker(), NO_NUMBER, fanout(), {}, LETTER),
+        (worker(), NO_NUMBER, worker(), {"aws:region": "eu-west-1"}, LETTER),
+        (pipeline("a_b"), NO_NUMBER, pipeline("c"), {}, "it.a_b has 1 dead letter"),
+        (lambda: ff.Delay("it", "10m"), 1, nothing, {}, "it.timer has 1 queued message"),
+        (lambda: ff.Delay("it", "3d"), 1, nothing, {}, "it has 1 delayed message"),
+        (lambda: ff.Callback("it", SAME), 1, nothing, {}, "it has 1 unanswered token"),
+        (reducer(ff.Count(2)), 1, nothing, {}, "it has 1 open group"),
+        (reducer(ff.Count(2)), 1, reducer(ff.All()), {}, "it cannot change between ff.All"),
+        (
+            lambda: ff.LoopingStateMachine("it", SAME, wait="1h"),
+            [1, 2],
+            nothing,
+            {},
+            "1 running loop",
+        ),
+    ],
+)
+def test_work_is_deleted_only_if_the_config_names_it(before, payload, after, config, refusal):
+    with memory_stack(before) as stack:
+        stack.send("it", payload)
+        stack.advance("5s", wait=False)
+        deployed = stack.deployment
+
+        with pytest.raises(ValueError, match=refusal) as refused:
+            stack.update(after, config=config)
+
+        assert stack.deployment is deployed
+        names = str(refused.value).rpartition("fanfold:discard: ")[2].removesuffix(".").split(", ")
+        stack.update(after, config=config | {"fanfold:discard": names})
+        assert not [each for each in stack.deployment.warnings if "fanfold:discard" in each]
+
+
+@pytest.mark.parametrize(
+    ("before", "payload", "after"),
+    [
+        (worker(), 1, worker(fifo=True)),
+        (pipeline("second"), 1, pipeline()),
+        (fanout(), [1, 2], fanout(buffer=False)),
+        (lambda: ff.Delay("it", "1s"), LARGE, nothing),
+        (reducer(ff.Count(1)), 1, nothing),
+        (loop(), [1, 2], nothing),
+    ],
+    ids=range(6),
+)
+def test_what_has_just_been_drained_is_removed_unasked(before, payload, after):
+    with memory_stack(before) as stack:
+        stack.send("it", payload)
+        stack.advance("5s")
+        had = queues(stack)
+
+        stack.update(after)
+
+        assert had - queues(stack)
+
+
+def test_a_settled_token_is_no_work():
+    with memory_stack(lambda: ff.Callback("it", SAME)) as stack:
+        stack.send("it", 1)
+        stack.wait()
+        [table] = stack.deployment.of_type("Table")
+        [row] = stack.client("dynamodb").scan(TableName=table.outputs["name"])["Items"]
+        stack.resume("it", row["token"]["S"], "done")
+        stack.wait()
+
+        stack.update(nothing)
+
+        assert not queues(stack)
+
+
+def test_a_run_is_work_for_as_long_as_it_can_be_read():
+    with memory_stack(runs) as stack:
+        stack.send("start", 1)
+        stack.wait()
+        with pytest.raises(ValueError, match="it has 1 readable run"):
+            stack.update(nothing)
+
+        stack.advance("2h")
+        stack.update(nothing)
+
+
+def test_a_router_of_plain_routes_is_counted_too():
+    def program():
+        ff.EventRouter("it", {"all": ff.Route({"source": ["a"]}, to=aws.sqs.Queue("out"))})
+
+    with memory_stack(program) as stack:
+        url = stack.manifest("it").dead_letter_queues["all"].url
+        stack.client("sqs").send_message(QueueUrl=url, MessageBody="{}")
+        with pytest.raises(ValueError, match=r"it\.all has 1 dead letter"):
+            stack.update(nothing)
+
+        [letter] = stack.client("sqs").receive_message(QueueUrl=url)["Messages"]
+        stack.client("sqs").delete_message(QueueUrl=url, ReceiptHandle=letter["ReceiptHandle"])
+        stack.update(nothing)
+        assert not queues(stack)
+
+
+def test_what_waits_in_a_paused_pipeline_may_be_for_any_step():
+    with memory_stack(pipeline("second")) as stack:
+        pause(stack, "it")
+        stack.send("it", 1)
+        stack.wait()
+
+        with pytest.raises(ValueError, match=r"it\.second has 1 possible retry"):
+            stack.update(pipeline())
+
+
+def test_a_buffer_is_kept_while_it_holds_packs():
+    with memory_stack(fanout()) as stack:
+        pause(stack, "it")
+        url = stack.manifest("it").queues["worker-packs"].url
+        stack.client("sqs").send_message(QueueUrl=url, MessageBody="1")
+
+        with pytest.raises(ValueError, match=r"it\.worker has 1 queued message"):
+            stack.update(fanout(buffer=False))
+
+
+def test_a_last_trigger_is_kept_while_its_intake_holds_work():
+    def program():
+        pipeline(triggers=[ff.Topic(aws.sns.Topic("news"))])()
+
+    with memory_stack(program) as stack:
+        pause(stack, "it")
+        url = stack.manifest("it").queues["fanfold-intake"].url
+        stack.client("sqs").send_message(QueueUrl=url, MessageBody="1")
+
+        with pytest.raises(ValueError, match=r"it\.fanfold-intake has 1 queued message"):
+            stack.update(pipeline())
+
+
+def test_a_step_is_kept_while_messages_flow_through_it():
+    def fed(*steps):
+        return lambda: ff.BufferedWorker("feed", SAME, rate="12/m", to=pipeline(*steps)())
+
+    with memory_stack(fed("second")) as stack:
+        for number in range(20):
+            stack.send("feed", number)
+        stack.advance("10s", wait=False)
+
+        with pytest.raises(ValueError, match=r"it\.second is still getting messages"):
+            stack.update(fed())
+
+
+@pytest.mark.parametrize(
+    "after", [worker(memory=512), worker("new", opts=was("it"))], ids=["setting", "alias"]
+)
+def test_nothing_is_asked_if_nothing_goes(after):
+    with memory_stack(worker()) as stack:
+        stack.send("it", NO_NUMBER)
+        stack.wait()
+        break_keepers(stack)
+
+        stack.update(after)
+
+        assert len(stack.dead_letters()) == 1
+
+
+def test_a_component_that_is_declared_in_an_apply_is_not_taken_for_removed():
+    def program():
+        aws.sqs.Queue("first").url.apply(lambda _: worker()() and None)
+
+    with memory_stack(nothing) as stack:
+        stack.update(program)
+        stack.send("it", NO_NUMBER)
+        stack.wait()
+
+        stack.update(program)
+
+        assert len(stack.dead_letters()) == 1
+
+
+def test_a_program_that_waits_for_its_own_component_goes_on(monkeypatch):
+    monkeypatch.setattr(update, "PATIENCE_SECONDS", 0.1)
+
+    def waiting(**options):
+        async def program():
+            await worker(**options)().ref.future()
+
+        return program
+
+    with memory_stack(worker()) as stack:
+        stack.send("it", NO_NUMBER)
+        stack.wait()
+
+        stack.update(waiting())
+        with pytest.raises(ValueError, match=LETTER):
+            stack.update(waiting(fifo=True))
+
+
+def test_what_cannot_be_counted_is_taken_to_hold_work():
+    with memory_stack(worker()) as stack:
+        break_keepers(stack)
+
+        with pytest.raises(ValueError, match=r"it\.worker may hold work, which could not"):
+            stack.update(nothing)
+
+
+def test_a_name_that_is_left_in_the_config_gets_a_warning():
+    with memory_stack(worker()) as stack:
+        stack.update(worker(), config={"fanfold:discard": ["it"]})
+        warnings = stack.deployment.warnings
+
+    assert [each for each in warnings if each.startswith("fanfold:discard names it, but")]
+
+
+def test_a_shorter_wait_does_not_expire_what_is_waiting():
+    def delay(duration):
+        return lambda: ff.Delay("it", duration, to=ff.BufferedWorker("out", SAME))
+
+    with memory_stack(delay("300d")) as stack:
+        stack.send("it", LARGE)
+        stack.wait()
+
+        stack.update(delay("1d"))
+        stack.advance("301d")
+
+        assert stack.handled("out.worker") == [LARGE]
+
+
+def test_a_shorter_period_applies_once_each_longer_one_has_been_kept():
+    def deploy(deployed, days, day):
+        wanted = {"id": "expire", "expiration": {"days": days}}
+        return rule_after(deployed, wanted, date(2030, 1, 1) + timedelta(day))
+
+    held = deploy({"id": "expire", "expiration": {"days": 300}}, 100, day=0)
+    assert held["expiration"] == {"days": 300}
+    assert deploy(held, 100, day=301) == held
+    assert deploy(held, 100, day=302) == {"id": "expire", "expiration": {"days": 100}}
+    assert deploy(held, 300, day=5)["id"] == "expire"
+
+    again = deploy(held, 30, day=290)
+    assert deploy(again, 30, day=390)["expiration"]["days"] >= 100
+    assert deploy(again, 30, day=392) == {"id": "expire", "expiration": {"days": 30}}
+
+
+def test_work_that_arrives_during_the_update_stops_it_before_it_deletes():
+    with memory_stack(pipeline("second")) as stack:
+        url = stack.manifest("it").dead_letter_queues["second"].url
+        sqs = stack.client("sqs")
+
+        def program():
+            component = pipeline()()
+            # A function has its outputs only after the first check.
+            arn = component.functions["first"].arn
+            arn.apply(lambda _: sqs.send_message(QueueUrl=url, MessageBody="{}"))
+
+        with pytest.raises(ValueError, match=r"(?s)stopped before.*it\.second has 1 dead letter"):
+            stack.update(program)
