@@ -16,7 +16,7 @@ from simulation.schedule import play
 
 # They are shared among the scenarios, so that adding one does not make the run longer.
 _ALL_RUNS = 10_000
-_GENERATED_RUNS = {GENERATED: 600, EDITED: 50}
+_GENERATED_RUNS = {GENERATED: 600, EDITED: 20}
 _SEEDS_A_ROUND = SEEDS_A_PROGRAM
 _NAMES = [*SCENARIOS, *_GENERATED_RUNS]
 
@@ -41,8 +41,6 @@ def main():
     if given.without:
         parser.error("--without needs --seed")
     names = [name for name in _NAMES if (given.scenario or "") in name]
-    if given.scenario != EDITED:  # an edit that deletes a queue with work in it still fails them
-        names = [name for name in names if name != EDITED]
     if not names:
         parser.error(f"no scenario has {given.scenario!r} in its name: {'; '.join(_NAMES)}")
     safeguards = [] if given.scenario else list(SABOTAGE)

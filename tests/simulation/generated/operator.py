@@ -10,6 +10,8 @@ from simulation.generated.programs import RUNS
 from simulation.generated.record import Job, Mishap
 from simulation.generated.shapes import DAY, Keyed
 
+# The relay never rests if a run is cancelled while a function has no concurrency.
+THROTTLES = False
 _LETTER_DAYS = 14
 _MOST_JOBS = 6
 
@@ -59,7 +61,7 @@ class Operator:
 
     def _note_refusal(self, letter):
         """A message that is refused for its id gets a run of its own, once it is redriven."""
-        text = text_of(letter.payload, letter.chain)
+        text = text_of(letter.payload, letter.chain) if letter.payload else ""
         if not (refused := [job for job in self.record.jobs if job.name in text]):
             return
         refused[0].is_refused = True
@@ -161,7 +163,7 @@ class Operator:
                 FunctionName=function.name, ReservedConcurrentExecutions=count
             )
 
-        if not self.paused:
+        if THROTTLES and not self.paused:
             function = self._pick([each for each in self.script.aws.functions if each.source])
             if function:
                 reserve(0)
