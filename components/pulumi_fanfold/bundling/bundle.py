@@ -14,7 +14,7 @@ from .contents import Contents, gather
 from .errors import BundleError
 from .pyproject import matcher
 from .secrets import refuse_secrets
-from .target import Target
+from .target import BuildTarget
 
 MAX_DIRECT_UPLOAD = 50_000_000
 MAX_UNZIPPED = 250 * 2**20
@@ -51,7 +51,7 @@ def build(
 
     :param bytecode: Whether to add bytecode, or the exact Python that must compile it.
     """
-    contents = gather(folder, Target.of(runtime, architecture, for_host))
+    contents = gather(folder, BuildTarget.of(runtime, architecture, for_host))
     _check_size(folder, contents.files)
     compiler = choose_compiler(contents.target, bytecode)
 

@@ -16,7 +16,7 @@ from uv import find_uv_bin
 
 from . import cache
 from .errors import BundleError
-from .target import Target
+from .target import BuildTarget
 
 # Runs in the Python that Lambda will use. The format is PEP 552's, which holds no time.
 _COMPILER = """
@@ -71,7 +71,7 @@ class Compiler:
 
 
 @functools.cache
-def choose_compiler(target: Target, bytecode: bool | str) -> Compiler | None:
+def choose_compiler(target: BuildTarget, bytecode: bool | str) -> Compiler | None:
     """Find a Python of the target's version, since each version reads only its own bytecode."""
     if not bytecode:
         return None

@@ -9,14 +9,14 @@ from .declared import Declared, find_declared
 from .errors import BundleError
 from .files import left_out_of, package_root, source_files
 from .requirements import Installed, install
-from .target import Target
+from .target import BuildTarget
 
 
 @dataclass(frozen=True)
 class Contents:
     """What a zip holds, before it is written."""
 
-    target: Target
+    target: BuildTarget
     files: dict[str, Path]
     """By their name in the zip."""
     own: dict[str, Path]
@@ -43,7 +43,7 @@ class Contents:
         return innermost | {str(up) for each in innermost for up in PurePosixPath(each).parents}
 
 
-def gather(folder: Path | None, target: Target) -> Contents:
+def gather(folder: Path | None, target: BuildTarget) -> Contents:
     """List the runtime, the package of the handlers in the folder, and its requirements."""
     runtime = _under("fanfold", Path(str(importlib.resources.files("fanfold"))))
     if folder is None:

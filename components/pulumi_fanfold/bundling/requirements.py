@@ -16,7 +16,7 @@ from .declared import GROUP, Declared, is_pulumi
 from .errors import BundleError
 from .files import is_never_source
 from .resolving import WAY_OUT, Resolution
-from .target import Target
+from .target import BuildTarget
 
 # fanfold's runtime shares the zip's botocore, and its calls are tested from this version on.
 OLDEST_BOTOCORE = (1, 34)
@@ -32,7 +32,7 @@ class Installed:
     """The files and folders on this machine that decide what is installed."""
 
 
-def install(declared: Declared, target: Target) -> Installed:
+def install(declared: Declared, target: BuildTarget) -> Installed:
     if declared.is_programs:
         return Installed(read=(declared.file,))
     with cache.scratch() as scratch:
@@ -74,7 +74,7 @@ def _check_choice(declared: Declared, packages: list[dict[str, Any]]) -> None:
         )
 
 
-def _check_installed(declared: Declared, target: Target, package: Any) -> None:
+def _check_installed(declared: Declared, target: BuildTarget, package: Any) -> None:
     # A wheel that was compiled here is tagged "linux" or "macosx", and never "manylinux".
     platforms = re.findall(r"(?m)^Tag: .*-(\S+)", package.read_text("WHEEL") or "")
     if not (target.is_host or any(each == "any" or "manylinux" in each for each in platforms)):

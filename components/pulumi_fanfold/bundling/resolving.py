@@ -14,7 +14,7 @@ from uv import find_uv_bin
 from . import indexes
 from .declared import GROUP, Declared
 from .errors import BundleError
-from .target import Target
+from .target import BuildTarget
 
 _AS_LOCK = ("--format=pylock.toml", "--no-header")
 WAY_OUT = (
@@ -27,7 +27,7 @@ WAY_OUT = (
 class Resolution:
     """The packages that uv chose, as the entries of a pylock.toml (PEP 751)."""
 
-    def __init__(self, declared: Declared, target: Target, scratch: Path) -> None:
+    def __init__(self, declared: Declared, target: BuildTarget, scratch: Path) -> None:
         self._declared, self._target, self._scratch = declared, target, scratch
         self._pip = indexes.pip_settings()
         self.base = scratch if declared.lock else declared.file.parent

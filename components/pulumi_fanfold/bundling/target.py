@@ -11,14 +11,14 @@ _CPUS = {"arm64": "aarch64", "x86_64": "x86_64"}
 
 
 @dataclass(frozen=True)
-class Target:
+class BuildTarget:
     minor: int
     """The 13 of Python 3.13."""
     platform: str
     is_host: bool
 
     @classmethod
-    def of(cls, runtime: str, architecture: str, for_host: bool) -> "Target":
+    def of(cls, runtime: str, architecture: str, for_host: bool) -> "BuildTarget":
         version = re.fullmatch(r"python3\.(\d+)", runtime)
         if not version:
             raise BundleError(

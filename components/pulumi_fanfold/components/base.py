@@ -28,6 +28,7 @@ from pulumi_fanfold.resources.keeper import create_keeper
 from pulumi_fanfold.triggers.base import Triggers, as_triggers
 from pulumi_fanfold.triggers.intake import Entrance
 from pulumi_fanfold.triggers.records import attach_triggers
+from pulumi_fanfold.triggers.topic import fanout_access
 from pulumi_fanfold.wiring import grants
 from pulumi_fanfold.wiring.downstream import Downstream, with_arns
 from pulumi_fanfold.wiring.grants import allow
@@ -101,7 +102,7 @@ class Component(pulumi.ComponentResource, Receiver):
         )
         if program.config.dashboard:
             add_to_dashboard(context)
-        create_keeper(context, entrance.target, self._triggers)
+        create_keeper(context, entrance.target, *fanout_access(self._triggers))
         self._open(entrance)
 
     def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:

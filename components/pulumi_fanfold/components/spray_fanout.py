@@ -27,7 +27,7 @@ from pulumi_fanfold.wiring.downstream import before_fanout, has_side_join
 from pulumi_fanfold.wiring.grants import allow
 from pulumi_fanfold.wiring.outputs import json_text, when_known
 from pulumi_fanfold.wiring.patterns import check_jmespath
-from pulumi_fanfold.wiring.targets import Target, To, own_target
+from pulumi_fanfold.wiring.targets import PlannedTarget, To, own_target
 
 _MAX_ATTRIBUTES = 10
 
@@ -110,7 +110,9 @@ class SprayFanout(Component):
         context.manifest.link_exits("worker")
         return Entrance(target, "load")
 
-    def _subscribe_queue(self, context: Context, worker: Handler | None) -> tuple[Target, int]:
+    def _subscribe_queue(
+        self, context: Context, worker: Handler | None
+    ) -> tuple[PlannedTarget, int]:
         """Return the queue for packs of items, and the most that a pack may hold."""
         settings = context.settings.for_handler("worker", worker, retries=QUEUE_RETRIES)
         consumer = QueueConsumer(context, "worker", settings, timeout=None if worker else 300)

@@ -20,7 +20,7 @@ from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer
 from pulumi_fanfold.wiring.downstream import Downstream
 from pulumi_fanfold.wiring.grants import Grant, allow
 from pulumi_fanfold.wiring.outputs import concat, json_text, when_known
-from pulumi_fanfold.wiring.targets import Target
+from pulumi_fanfold.wiring.targets import PlannedTarget
 
 RELAY = f"{RESERVED}relay"
 _LEAST_MAX_AGE = 60
@@ -40,7 +40,7 @@ class AsyncFunctions:
         self._relay: QueueConsumer | None = None
         self._relayed: list[RelayedFunction[Any]] = []
         self._relay_grants: list[Grant] = []
-        self._relay_peers: dict[str, Target] = {}
+        self._relay_peers: dict[str, PlannedTarget] = {}
 
     @property
     def relay_queue(self) -> "aws.sqs.Queue":
@@ -58,7 +58,7 @@ class AsyncFunctions:
 
     def add(
         self, spec: FunctionSpec, downstream: Input[Downstream], *, extra_seconds: int = 0
-    ) -> Target:
+    ) -> PlannedTarget:
         """`downstream` is what waits for what enters this function."""
         context, settings = self.context, spec.settings
         # With a rate, a message waits in a queue and not in Lambda.

@@ -17,7 +17,7 @@ from pulumi_fanfold.resources.manifest import ManifestBuilder
 from pulumi_fanfold.resources.place import Place
 from pulumi_fanfold.wiring.grants import Grant
 from pulumi_fanfold.wiring.outputs import when_known
-from pulumi_fanfold.wiring.targets import Target, downstream_of, own_target
+from pulumi_fanfold.wiring.targets import PlannedTarget, downstream_of, own_target
 
 _R = TypeVar("_R", bound=pulumi.Resource)
 
@@ -34,7 +34,7 @@ class Context:
         name: str,
         program: Program,
         settings: ComponentSettings,
-        to: Sequence[Target],
+        to: Sequence[PlannedTarget],
     ) -> None:
         self.children, self.name, self.program, self.settings = children, name, program, settings
         self.to = to
@@ -55,7 +55,7 @@ class Context:
         """What `ff.write` and `grant_send` allow, besides sending to the component."""
         self.on_error: Settings | None = None
         """The settings of the component's `on_error` function, if it has one."""
-        self._function_targets: dict[str, Target] = {}
+        self._function_targets: dict[str, PlannedTarget] = {}
 
     def add(
         self, kind: type[_R], /, *name: str, after: Sequence[pulumi.Resource] = (), **inputs: Any
@@ -78,11 +78,11 @@ class Context:
         """Known before the function exists, so that steps can name each other."""
         return when_known(function_name, self.name, self.bucket.bucket, key)
 
-    def function_target(self, key: str) -> Target:
+    def function_target(self, key: str) -> PlannedTarget:
         if key not in self._function_targets:
             arn = self.place.arn("lambda", "function:", self.physical_name(key))
             self._function_targets[key] = own_target(self.name, "function", arn, self.bucket)
         return self._function_targets[key]
 
-    def queue_target(self, queue: "aws.sqs.Queue") -> Target:
+    def queue_target(self, queue: "aws.sqs.Queue") -> PlannedTarget:
         return own_target(self.name, "queue", queue.arn, self.bucket, url=queue.url)

@@ -8,7 +8,7 @@ from fanfold.contract.limits import SQS_BYTES, SQS_RETENTION
 from pulumi_fanfold.resources.alarms import alarm
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.wiring.outputs import when_known
-from pulumi_fanfold.wiring.targets import Target
+from pulumi_fanfold.wiring.targets import PlannedTarget
 
 
 def dead_letter_queue(context: Context, key: str, *, fifo: Input[bool] = False) -> "aws.sqs.Queue":
@@ -36,6 +36,6 @@ def dead_letter_queue(context: Context, key: str, *, fifo: Input[bool] = False) 
     return queue
 
 
-def redrive_to(context: Context, key: str, home: Target) -> None:
+def redrive_to(context: Context, key: str, home: PlannedTarget) -> None:
     """Say where a dead letter of this function goes when it is redriven."""
     context.manifest.homes[key] = home

@@ -11,7 +11,7 @@ from pulumi_fanfold.config.handler import Handler
 from pulumi_fanfold.config.settings import Settings
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.wiring.grants import Grant
-from pulumi_fanfold.wiring.targets import Target
+from pulumi_fanfold.wiring.targets import PlannedTarget
 
 # The seconds that a `load` gets on top of its own timeout, for saving and publishing the list.
 PUBLISH_SECONDS = 300
@@ -27,8 +27,8 @@ class FunctionSpec:
     entry: str  # which module of the runtime serves it; see `fanfold.entries`
     settings: Settings
     handler: Handler | None = None
-    to: Sequence[Target] = ()
-    peers: Mapping[str, Target] = field(default_factory=dict)
+    to: Sequence[PlannedTarget] = ()
+    peers: Mapping[str, PlannedTarget] = field(default_factory=dict)
     config: tuple[Any, ...] | None = None  # the entry's type in `fanfold.contract.configs`
     grants: Sequence[Grant] = ()
     # Lambda stops a chain that visits one function 16 times, unless told that it is meant.

@@ -21,24 +21,23 @@ from pulumi_fanfold.resources.function import create_function
 from pulumi_fanfold.resources.function_spec import FunctionSpec
 from pulumi_fanfold.resources.guard.census import census_grant
 from pulumi_fanfold.resources.role import create_role
-from pulumi_fanfold.triggers.base import Trigger
-from pulumi_fanfold.triggers.topic import fanout_access
 from pulumi_fanfold.wiring.downstream import NOTHING, Downstream
 from pulumi_fanfold.wiring.grants import CONSUMING, Grant, allow
 from pulumi_fanfold.wiring.outputs import concat, when_known
-from pulumi_fanfold.wiring.targets import Target
+from pulumi_fanfold.wiring.targets import PlannedTarget
 
 KEEPER = f"{RESERVED}keeper"
 
 
-def create_keeper(context: Context, entry: Target, triggers: Sequence[Trigger]) -> None:
+def create_keeper(
+    context: Context, entry: PlannedTarget, fanouts: Any, reading_fanouts: Sequence[Grant]
+) -> None:
     """Call it once the manifest is published, because the keeper reads that and is not in it.
 
     It is a function of its own, because it must work when any other cannot, the relay too.
     """
     if not (context.queues or context.dead_letter_queues):
         return
-    fanouts, reading_fanouts = fanout_access(triggers)
     homes = [home.fields for home in context.manifest.homes.values()]
     tables = context.place.arn("dynamodb", "table/")
     is_runs = isinstance(entry.downstream, dict) and entry.downstream["runs"] and not context.to
@@ -75,7 +74,7 @@ def create_keeper(context: Context, entry: Target, triggers: Sequence[Trigger]) 
     )
 
 
-def _may_wait(target: Target) -> bool:
+def _may_wait(target: PlannedTarget) -> bool:
     """Whether an `All` or a `Runs` may be behind it. The keeper sends nothing to any other."""
     return isinstance(target.downstream, Output) or target.downstream != NOTHING
 

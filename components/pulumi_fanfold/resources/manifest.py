@@ -7,19 +7,19 @@ from pulumi import Input
 
 from fanfold.contract import manifest, wiring
 from pulumi_fanfold.wiring.outputs import when_known
-from pulumi_fanfold.wiring.targets import Target
+from pulumi_fanfold.wiring.targets import PlannedTarget
 
 
 class ManifestBuilder:
     """Functions, queues, alarms and triggers record themselves. A component states its links."""
 
-    def __init__(self, name: str, to: Sequence[Target]) -> None:
+    def __init__(self, name: str, to: Sequence[PlannedTarget]) -> None:
         self._name, self._to = name, to
         self._links: list[Input[manifest.Link]] = []
         self.functions: dict[str, Input[manifest.Function]] = {}
         self.queues: dict[str, Input[manifest.Queue]] = {}
         self.dead_letter_queues: dict[str, Input[manifest.Queue]] = {}
-        self.homes: dict[str, Target] = {}
+        self.homes: dict[str, PlannedTarget] = {}
         self.triggers: list[manifest.Trigger] = []
         self.alarms = 0
         self.steps: Sequence[str] = ()
@@ -27,7 +27,7 @@ class ManifestBuilder:
         self.takes_late_messages = False
         self.loop: Input[manifest.Loop] | None = None
 
-    def link(self, source: str, to: str | Target, count: manifest.Count = "one") -> None:
+    def link(self, source: str, to: str | PlannedTarget, count: manifest.Count = "one") -> None:
         """Say that `source` passes messages to another function's key, or out to a target."""
         end = to if isinstance(to, str) else when_known(_exit, to.name, to.wired)
         self._links.append(when_known(manifest.Link, source, end, count))
@@ -37,7 +37,9 @@ class ManifestBuilder:
         for target in self._to:
             self.link(source, target)
 
-    def to_json(self, kind: str, bucket: Input[str], entrance: Target, start: str) -> Input[str]:
+    def to_json(
+        self, kind: str, bucket: Input[str], entrance: PlannedTarget, start: str
+    ) -> Input[str]:
         def build(entry: Mapping[str, Any], homes: Mapping[str, Any], rest: Any) -> str:
             return manifest.Manifest(
                 entry=wiring.Target(**entry),

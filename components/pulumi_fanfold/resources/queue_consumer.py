@@ -19,7 +19,7 @@ from pulumi_fanfold.resources.function_spec import FunctionSpec, time_for_calls
 from pulumi_fanfold.resources.queue_policy import Publisher, admit
 from pulumi_fanfold.wiring.grants import CONSUMING, allow
 from pulumi_fanfold.wiring.outputs import json_text, when_known
-from pulumi_fanfold.wiring.targets import Target
+from pulumi_fanfold.wiring.targets import PlannedTarget
 
 QUEUE_RETRIES = 4
 _LONG_POLL = 20
@@ -78,7 +78,7 @@ class QueueConsumer:
         self.target = context.queue_target(self.queue)
         self._packs: aws.sqs.Queue | None = None
 
-    def add_packs_queue(self) -> Target:
+    def add_packs_queue(self) -> PlannedTarget:
         """A second queue for the same function, each of whose messages is a whole batch."""
         self._packs = self._add_queue(f"{self.key}-packs", {})
         return self.context.queue_target(self._packs)

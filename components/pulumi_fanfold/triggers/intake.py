@@ -18,7 +18,7 @@ from pulumi_fanfold.resources.queue_policy import Publisher
 from pulumi_fanfold.wiring import grants
 from pulumi_fanfold.wiring.grants import Grant, allow
 from pulumi_fanfold.wiring.outputs import concat, optional, when_known
-from pulumi_fanfold.wiring.targets import Target
+from pulumi_fanfold.wiring.targets import PlannedTarget
 
 INTAKE = f"{RESERVED}intake"
 _TIMEOUT = 60
@@ -32,13 +32,13 @@ FanoutFeed = tuple[Input[str], "aws.s3.Bucket"]
 class Entrance:
     """How messages get into a component."""
 
-    target: Target
+    target: PlannedTarget
     start: str = ""
     """The key of the function that gets them, if one does."""
     consumer: QueueConsumer | None = None
     """The standard queue behind `target`, if AWS services may deliver straight to it."""
     is_fifo: bool = False
-    remote_target: Target | None = None
+    remote_target: PlannedTarget | None = None
     """For other stacks, if they are granted less than `target` needs."""
     more_for_ref: Mapping[str, Any] = field(default_factory=dict)
 
@@ -89,7 +89,7 @@ class Intake:
             self._added[key] = DeliveryQueue(consumer)
         return self._added[key]
 
-    def direct(self) -> "tuple[Target, aws.sqs.Queue]":
+    def direct(self) -> "tuple[PlannedTarget, aws.sqs.Queue]":
         """For a service that can send a whole fanfold message: where to, and a DLQ for failures.
 
         That is the component itself where possible, so that no idle queue is polled.

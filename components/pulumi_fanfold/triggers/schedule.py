@@ -17,7 +17,7 @@ from pulumi_fanfold.triggers.intake import Intake
 from pulumi_fanfold.triggers.schedule_expressions import check_expression
 from pulumi_fanfold.wiring.grants import allow
 from pulumi_fanfold.wiring.outputs import when_known
-from pulumi_fanfold.wiring.targets import SENDING, Target
+from pulumi_fanfold.wiring.targets import SENDING, PlannedTarget
 
 
 class Schedule(Trigger):
@@ -90,7 +90,7 @@ class Schedule(Trigger):
         )
 
 
-def _create_role(intake: Intake, target: Target, dlq: "aws.sqs.Queue") -> "aws.iam.Role":
+def _create_role(intake: Intake, target: PlannedTarget, dlq: "aws.sqs.Queue") -> "aws.iam.Role":
     context, sending = intake.context, allow(SENDING[target.kind], target.arn)
     allowed = [sending, intake.to_any_step, allow("sqs:SendMessage", dlq.arn)]
     group = context.place.arn("scheduler", "schedule-group/default")

@@ -37,7 +37,7 @@ _RESOURCES = {"lambda": "function:.+", "events": "event-bus/.+"}
 
 
 @dataclass(frozen=True)
-class Target:
+class PlannedTarget:
     """A place to send to, as it is known at deploy time."""
 
     name: Input[str]
@@ -64,15 +64,15 @@ class Target:
 
         return when_known(compact, self.fields, with_arns(self.downstream))
 
-    def leading_to(self, downstream: Input[Downstream]) -> "Target":
+    def leading_to(self, downstream: Input[Downstream]) -> "PlannedTarget":
         """The same place, for messages that these joins and runs wait for."""
         grant = self.grant + Grant(when_known(recording_runs, with_arns(downstream)))
         return replace(self, downstream=downstream, grant=grant)
 
-    def having(self, **fields: Any) -> "Target":
+    def having(self, **fields: Any) -> "PlannedTarget":
         return replace(self, fields=when_known(operator.or_, self.fields, fields))
 
-    def checked(self, subject: str) -> "Target":
+    def checked(self, subject: str) -> "PlannedTarget":
         """The same, once it is known that AWS lets anyone send to it."""
         if self.kind not in ("bus", "remote"):
             return self
@@ -86,7 +86,7 @@ class Target:
 
         return replace(self, fields=after_checks(self.fields, when_known(check, self.arn)))
 
-    def after(self, resources: Sequence[pulumi.Resource]) -> "Target":
+    def after(self, resources: Sequence[pulumi.Resource]) -> "PlannedTarget":
         """The same, but resolved only when these exist."""
         urns = [resource.urn for resource in resources]
         return replace(self, fields=after_checks(self.fields, urns))
@@ -94,22 +94,24 @@ class Target:
 
 def own_target(
     name: str, kind: str, arn: Input[str], bucket: "aws.s3.Bucket", **fields: Any
-) -> Target:
+) -> PlannedTarget:
     """A part of a component, which takes our messages, and large payloads through `bucket`."""
     prefixes = [concat(bucket.arn, f"/{prefix}*") for prefix in (PAYLOADS, MEMBERS)]
     grant = allow(SENDING[kind], arn) + allow("s3:PutObject", prefixes)
-    return Target(name, kind, {"kind": kind, "arn": arn, "bucket": bucket.bucket, **fields}, grant)
+    return PlannedTarget(
+        name, kind, {"kind": kind, "arn": arn, "bucket": bucket.bucket, **fields}, grant
+    )
 
 
-def arn_target(name: str, kind: str, arn: Input[str], **fields: Any) -> Target:
+def arn_target(name: str, kind: str, arn: Input[str], **fields: Any) -> PlannedTarget:
     grant = allow(SENDING[kind], arn)
-    return Target(name, kind, {"kind": kind, "arn": arn, **fields}, grant, is_ours=False)
+    return PlannedTarget(name, kind, {"kind": kind, "arn": arn, **fields}, grant, is_ours=False)
 
 
 class Receiver(Grantor):
     """A component, of this stack or another."""
 
-    _target: Target
+    _target: PlannedTarget
 
 
 Destination: TypeAlias = (
@@ -142,7 +144,9 @@ class Remote(Receiver):
         downstream: Any = when_known(
             lambda fields: {"joins": fields["joins"], "runs": fields.get("runs")}, parsed
         )
-        self._target = Target(part("name"), "remote", part("entry"), self._write_grant, downstream)
+        self._target = PlannedTarget(
+            part("name"), "remote", part("entry"), self._write_grant, downstream
+        )
 
     def grant_send(self, role: "aws.iam.Role", *, name: str = "remote") -> "aws.iam.RolePolicy":
         """Let a role of your own use `fanfold.send`. With several remotes, `name` each."""
@@ -174,7 +178,7 @@ def _read_ref(ref: str) -> dict[str, Any]:
     return read_ref(ref)
 
 
-def as_targets(component: str, to: To) -> list[Target]:
+def as_targets(component: str, to: To) -> list[PlannedTarget]:
     given: list[Any] = list(to) if isinstance(to, list | tuple) else [] if to is None else [to]
     targets = [as_target(component, each).checked(component) for each in given]
     downstream_of(component, targets)
@@ -184,12 +188,12 @@ def as_targets(component: str, to: To) -> list[Target]:
     return targets
 
 
-def downstream_of(component: str, targets: Sequence[Target]) -> Input[Downstream]:
+def downstream_of(component: str, targets: Sequence[PlannedTarget]) -> Input[Downstream]:
     paths = [target.downstream for target in targets]
     return when_known(lambda *known: merged(component, *known), *paths)
 
 
-def as_target(component: str, given: object) -> Target:
+def as_target(component: str, given: object) -> PlannedTarget:
     fields: dict[str, Any] = {}
     match given:
         case Output():
@@ -218,7 +222,7 @@ def as_target(component: str, given: object) -> Target:
     return replace(target, grant=grants.write(given), resource=given)
 
 
-def _from_arn(component: str, arn: str) -> Target:
+def _from_arn(component: str, arn: str) -> PlannedTarget:
     parts = re.fullmatch(r"arn:([a-z-]+):(lambda|sqs|sns|events):([a-z0-9-]+):(\d{12}):(\S+)", arn)
     if not (parts and re.fullmatch(_RESOURCES.get(parts[2], r"[\w-]+(\.fifo)?"), parts[5])):
         raise ValueError(

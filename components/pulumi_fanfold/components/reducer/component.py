@@ -34,7 +34,7 @@ from pulumi_fanfold.wiring.downstream import Downstream, Join, before_all, nothi
 from pulumi_fanfold.wiring.grants import allow
 from pulumi_fanfold.wiring.outputs import when_known
 from pulumi_fanfold.wiring.patterns import check_jmespath
-from pulumi_fanfold.wiring.targets import Target, To, as_target
+from pulumi_fanfold.wiring.targets import PlannedTarget, To, as_target
 
 _LONGEST_DEADLINE = 365 * DAY
 _TABLE_ACTIONS = ("GetItem", "BatchGetItem", "Query", "Scan", "PutItem", "UpdateItem", "DeleteItem")
@@ -253,7 +253,7 @@ def _table(context: Context) -> "aws.dynamodb.Table":
     )
 
 
-def _condition(context: Context, strategy: When) -> tuple[Target, Settings]:
+def _condition(context: Context, strategy: When) -> tuple[PlannedTarget, Settings]:
     given = strategy.condition
     if not isinstance(given, Handler):
         # Its timeout is not ours to know.

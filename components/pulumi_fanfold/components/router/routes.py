@@ -22,7 +22,7 @@ from pulumi_fanfold.wiring import grants
 from pulumi_fanfold.wiring.downstream import NOTHING, nothing_waits
 from pulumi_fanfold.wiring.outputs import after_checks, optional, when_known
 from pulumi_fanfold.wiring.patterns import Pattern, event_pattern
-from pulumi_fanfold.wiring.targets import Target, To, as_targets
+from pulumi_fanfold.wiring.targets import PlannedTarget, To, as_targets
 
 _RULE_TARGETS = 5
 _JSON_PATH = re.compile(r"(?=.{1,256}$)\$(\.[\w:/-]+|\[\d+\])*")
@@ -141,7 +141,7 @@ def create_route(
         context.manifest.link(key, target)
 
 
-def _check_deliverable(subject: str, target: Target) -> Any:
+def _check_deliverable(subject: str, target: PlannedTarget) -> Any:
     resource = target.resource
     if not isinstance(resource, aws.sqs.Queue | aws.sns.Topic):
         return None
