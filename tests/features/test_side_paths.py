@@ -124,3 +124,22 @@ def test_a_cycle_through_a_plain_resource_ends(operate, way):
     stack.wait(20)
     [letter] = stack.dead_letters()
     assert "more than 250 hops" in letter.error and len(stack.handled("it.worker")) <= 251
+
+
+def test_a_run_that_is_cancelled_while_a_function_is_stopped_comes_to_rest(operate):
+    def program():
+        join = ff.Reducer("all", ff.All(), to=ff.Runs("jobs"))
+        ff.Parallel("it", {"a": HANDLER, "b": HANDLER}, to=join)
+
+    stack = operate(program)
+    name = stack.manifest("it").functions["a"].name
+    stack.client("lambda").put_function_concurrency(
+        FunctionName=name, ReservedConcurrentExecutions=0
+    )
+    chain = stack.send("it", 1)
+    stack.advance("6h", wait=False)
+    stack.cancel("jobs", chain)
+    stack.advance("6h", wait=False)
+    calls = stack.calls()["lambda:Invoke"]
+    stack.advance("1d", wait=False)
+    assert (errors(stack), stack.calls()["lambda:Invoke"]) == ([], calls)

@@ -173,7 +173,7 @@ def test_a_correction_that_could_have_no_effect_is_refused(failed):
 
     assert "needs --id" in fanfold.error(*correct)
     assert "No dead letter has the id 'other'" in fanfold.error(*correct, "--id", "other")
-    assert "from its saved list" in fanfold.error(*correct, "--id", letter.id)
+    assert "from the list that it saved" in fanfold.error(*correct, "--id", letter.id)
     assert [each.letter_id for each in stack.dead_letters()] == [letter.letter_id]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from fanfold.contract import ids
-from fanfold.contract.errors import Refused
+from fanfold.contract.errors import Refused, raise_first
 from fanfold.contract.failure import Failure
 from fanfold.contract.formats import read_failure
 from fanfold.contract.kinds import Payload
@@ -36,9 +36,9 @@ def give_up(
     component: Component, function: str, message: Message, failure: Failure, dlq: Target
 ) -> None:
     """Follow the failure path in the name of `function`, which may be unable to run."""
-    message, join = component.admit(function, message), component.manifest.join
+    message = component.admit(function, message)
     component.renew(function, message)
-    hand_on = None if join and join.function == function else partial(_hand_on, component, function)
+    hand_on = None if _is_join(component, function) else partial(_hand_on, component, function)
     failures = FailurePath(component.runtime, hand_on, function=function, dlq=dlq)
     keep: Body | None = None
     if isinstance(cursor := message.body, Cursor) and function == "worker":
@@ -54,7 +54,7 @@ def _deal_with(component: Component, key: str, received: Received) -> bool:
     """Whether the letter has been replaced or sent again, or is no longer needed."""
     runtime = component.runtime
     function, error, messages, home, is_raw = read_letter(component.manifest, key, received)
-    first = messages[0]
+    first, is_join = messages[0], _is_join(component, function)
     if is_raw or not (home and home == component.manifest.homes.get(function)):
         return False  # only an operator knows what to do with it
     if isinstance(first.body, Rescan):
@@ -66,11 +66,19 @@ def _deal_with(component: Component, key: str, received: Received) -> bool:
             give_up(component, function, message, read_failure(error), dlq)
     elif not runtime.runs.is_cancelled(first):
         return False
+    elif first.signal and not is_join:
+        # Its function may be unable to run, and would then only make another letter of it.
+        raise_first(_hand_on(component, function, [first.afresh()]))
     elif not _would_come_back(first):
         # Its function drops it, and tells whatever else waits for it.
         component.renew(function, first)
         runtime.sender.post(home, first.redriven())
     return True
+
+
+def _is_join(component: Component, function: str) -> bool:
+    join = component.manifest.join
+    return bool(join and join.function == function)
 
 
 def _would_come_back(letter: Message) -> bool:

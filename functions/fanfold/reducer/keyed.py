@@ -25,7 +25,7 @@ from fanfold.execution.runtime import Runtime
 from fanfold.gathered import pages
 from fanfold.reducer.groups import Groups
 from fanfold.reducer.heads import CLOSING, OPEN, group_of, head_key, pointer_key
-from fanfold.transport.join_table import NO_CHAIN, waiting_partition
+from fanfold.transport.join_table import NO_CHAIN, name_of_key, waiting_partition
 
 _RULE_KEY = "rule", "current"
 _MAX_CONFLICTS = 8
@@ -139,9 +139,9 @@ class KeyedGroups(Groups):
 
     def _of_this_key(self, rows: Sequence[Row]) -> list[Row]:
         """A sender that has yet to be deployed uses the old `group_by`. Its rows arrive anew."""
-        group_by, kept = self.heads.queue.group_by, []
+        ours, kept = name_of_key(self.heads.queue), []
         for row in rows:
-            if loads(row["about"]).get("by", group_by) == group_by:
+            if loads(row["about"]).get("by", ours) == ours:
                 kept.append(row)
             else:
                 self.runtime.sender.post(self.heads.queue, self._message(row))

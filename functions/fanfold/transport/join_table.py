@@ -51,6 +51,11 @@ def group_key(target: Target, message: Message) -> Any:
         return None
 
 
+def name_of_key(target: Target) -> str:
+    """Tells a row that was keyed by another `group_by`."""
+    return digest(target.group_by)[:6]
+
+
 def waiting_partition(key: Any) -> str:
     return WAITING_ROWS + ids.of_key(key)
 
@@ -145,7 +150,7 @@ class JoinTable:
             "id": message.id,
             "hops": message.hops,
             "key": (key if isinstance(key, str) else dumps(key))[:200],
-            "by": self._target.group_by,
+            "by": name_of_key(self._target),
             **({"given": given} if given else {}),
         }
         row = {"entries": dumps([entry]), "about": dumps(about), "at": arrived}

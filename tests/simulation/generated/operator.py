@@ -10,8 +10,6 @@ from simulation.generated.programs import RUNS
 from simulation.generated.record import Job, Mishap
 from simulation.generated.shapes import DAY, Keyed
 
-# The relay never rests if a run is cancelled while a function has no concurrency.
-THROTTLES = False
 _LETTER_DAYS = 14
 _MOST_JOBS = 6
 
@@ -163,7 +161,7 @@ class Operator:
                 FunctionName=function.name, ReservedConcurrentExecutions=count
             )
 
-        if THROTTLES and not self.paused:
+        if not self.paused:
             function = self._pick([each for each in self.script.aws.functions if each.source])
             if function:
                 reserve(0)

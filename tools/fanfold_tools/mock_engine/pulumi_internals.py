@@ -134,7 +134,10 @@ def run(
             gc.collect()
             error = monitor.errors[0]
             # Only Pulumi's own output is better off without a check's type and traceback.
-            raise error.original if isinstance(error, Mistake) else error
+            if isinstance(error, Mistake):
+                # Only the mistake's traceback has the program's own line.
+                raise error.original.with_traceback(error.__traceback__)
+            raise error
 
 
 async def _run(main: Callable[[], Any], project: Project, monitor: "_Monitor", dry: bool) -> None:
