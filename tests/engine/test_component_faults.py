@@ -86,7 +86,7 @@ def outputs(stack, type_, name):
 
 @on_one_stack
 def test_config_from_the_terminal_adds_to_the_projects_and_keeps_its_secret(stack):
-    [function] = outputs(stack, ":Function", "near")
+    [function] = outputs(stack, ":Function", "near--worker")
     tags = stack.engine.client("lambda").list_tags(Resource=function["arn"])["Tags"]
     [near], [far] = (outputs(stack, ":EventSourceMapping", name) for name in ("near", "far"))
 
@@ -103,7 +103,7 @@ def test_an_unchanged_program_previews_no_change(stack):
 
 @on_one_stack
 def test_a_component_that_a_transform_moves_names_its_own_region_and_is_operated_there(stack):
-    [policy] = outputs(stack, ":RolePolicy", "far")
+    [policy] = outputs(stack, ":RolePolicy", "far--worker")
     assert AWAY in policy["policy"] and REGION not in policy["policy"]
     for alarm in outputs(stack, ":MetricAlarm", "far"):
         assert alarm["alarmDescription"].endswith(f"--region {AWAY}")
@@ -136,7 +136,7 @@ def test_one_component_is_updated_while_others_are_not_deployed_yet(stack, memor
     stack.edit(memory=memory, is_extended=True)
     stack.up(**only)
 
-    assert outputs(stack, ":Function", "near")[0]["memorySize"] == memory
+    assert outputs(stack, ":Function", "near--worker")[0]["memorySize"] == memory
     assert not [each for each in stack.resources(":Queue") if "later" in each["urn"]]
 
 

@@ -73,7 +73,9 @@ async def _read_records(context: Context) -> dict[str, str]:
         aws.ssm.get_parameters_by_path_output(
             path=_PATH + bucket,
             region=await _value(context.place.region),
-            opts=pulumi.InvokeOutputOptions(parent=context.children.parent),
+            opts=pulumi.InvokeOutputOptions(
+                parent=context.children.parent, provider=context.place.provider
+            ),
         )
     )
     if not (is_known and found.names):
