@@ -67,7 +67,8 @@ async def _value(output: Output[str]) -> str | None:
 
 async def _read_records(context: Context) -> dict[str, str]:
     """The source of each deployed trigger, by its key."""
-    if not (bucket := await _value(context.bucket.bucket)):
+    # In a first preview the bucket has a name but no id, and there is nothing to read.
+    if not (await _value(context.bucket.id) and (bucket := await _value(context.bucket.bucket))):
         return {}
     is_known, found = await value_if_known(
         aws.ssm.get_parameters_by_path_output(
