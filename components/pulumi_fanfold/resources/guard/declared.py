@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pulumi
 
+from fanfold.contract.codec import digest
 from fanfold.contract.storage import PAGE_ROWS
 from pulumi_fanfold.pulumi_internals import possible_urns, value_if_known
 from pulumi_fanfold.resources.context import Context
@@ -100,7 +101,7 @@ class Declared:
     async def replaces(self, owner: Deployed, part: Part, child: Child) -> bool:
         """Whether the child will replace its former self, as far as can be told beforehand."""
         region, account = await self.place()
-        if region and owner.pointer.get("providers_region", region) != region:
+        if region and owner.pointer.get("providers_region") not in (None, digest(region)):
             return True
         if account and owner.account not in ("", account):
             return True

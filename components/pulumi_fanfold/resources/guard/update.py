@@ -13,6 +13,7 @@ from typing import Any
 
 import pulumi
 
+from fanfold.contract.codec import digest
 from pulumi_fanfold import pulumi_internals
 from pulumi_fanfold.program import Program
 from pulumi_fanfold.resources.context import Context
@@ -24,7 +25,7 @@ from pulumi_fanfold.resources.guard.declared import (
 )
 from pulumi_fanfold.resources.guard.deployed import KEEPER, Deployed, Part, State, split_urn
 from pulumi_fanfold.wiring.mistakes import call_deferred
-from pulumi_fanfold.wiring.outputs import awaited
+from pulumi_fanfold.wiring.outputs import awaited, when_known
 
 # A program may itself be waiting for a component. After this long, each is checked on its own.
 PATIENCE_SECONDS = 30
@@ -60,7 +61,8 @@ def note_for_later(context: Context) -> dict[str, object]:
     """What the check of a later update needs to know, and the state would not tell it."""
     is_retained = context.children.options().retain_on_delete
     return {
-        "providers_region": providers_place(context).region,
+        # Only to compare: a transform may have moved the component out of that region.
+        "providers_region": when_known(digest, providers_place(context).region),
         "absence_deletes": context.program.is_running and not is_retained,
     }
 
