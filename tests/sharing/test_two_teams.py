@@ -7,6 +7,7 @@ import pytest
 
 import pulumi_fanfold as ff
 from deploy_check.reading import allowed, made
+from fanfold.contract.codec import digest
 from fanfold_tools import local_stack
 from fanfold_tools.mock_engine.mocks import mock_program
 from support import Props, members, sink, take, work
@@ -36,12 +37,14 @@ def test_the_newsroom_may_only_call_the_first_step_and_leave_it_large_payloads()
     entry = json.loads(exports["enrich"])["entry"]
     run = mock_program(NEWSROOM, references={"organization/digest/dev": exports})
 
+    # A pattern for its own functions has only the digest of its bucket, which a rename keeps.
+    [own_bucket] = [each.outputs["bucket"] for each in made(run, "s3:Bucket")]
     foreign = {
         (action, resource)
         for policy in made(run, "iam:RolePolicy")
         for action, resources in allowed(policy).items()
         for resource in resources
-        if "extra-" not in resource
+        if "extra-" not in resource and f"-{digest(own_bucket)[:8]}-" not in resource
     }
     assert entry["arn"].endswith("-extractor")
     assert foreign == {
