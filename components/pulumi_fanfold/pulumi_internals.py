@@ -111,10 +111,11 @@ def _revealed(value: Any) -> Any:
 async def possible_urns(resource: pulumi.Resource, parent: pulumi.Resource | None) -> list[str]:
     """Its URN, its aliases and those that it gets from its parent, before it is registered."""
     name, kind = resource.pulumi_resource_name, resource.pulumi_resource_type
+    aliases: list[Any]
     if isinstance(parent, pulumi.resource.DependencyResource):  # a plugin knows only its URN
         collapse = pulumi.runtime.resource.collapse_alias_to_urn
         aliases = [collapse(each, name, kind, parent) for each in resource._aliases or ()]
     else:
-        aliases = list(pulumi.runtime.resource.all_aliases(resource._aliases, name, kind, parent))
+        aliases = pulumi.runtime.resource.all_aliases(resource._aliases, name, kind, parent)
     urns = [pulumi.create_urn(name, kind, parent), *aliases]
     return [urn for each in urns if (urn := await pulumi.Output.from_input(each).future())]
