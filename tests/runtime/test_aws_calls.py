@@ -15,6 +15,7 @@ from fanfold.contract.formats import decode
 from fanfold.contract.kinds import FAILED, Payload
 from fanfold.contract.limits import MAX_ITEMS
 from fanfold.contract.message import Message, Scope
+from fanfold.contract.tasks import Notice
 from fanfold.contract.wiring import Target
 from fanfold.gathered import pages, reduced
 from fanfold.lists import saved as lists
@@ -192,3 +193,9 @@ def test_sns_is_given_as_numbers_only_those_that_it_documents(cloud, value, kind
     message = Message("chain", "id", attributes={"a": value})
     fields, _ = Sender(cloud, "test").transport(topic).fields(message)
     assert fields["MessageAttributes"] == {"a": {"DataType": kind, "StringValue": text}}
+
+
+def test_a_long_task_is_sent_whole(cloud, queue):
+    task = Notice([["page#" + "0" * 32, str(number)] for number in range(6000)])
+    Sender(cloud, "test", "ours").post(queue, Message("chain", "id", task))
+    assert [decode(body, "").body for body in received(queue)] == [task]

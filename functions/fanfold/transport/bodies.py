@@ -23,7 +23,8 @@ def body_for(cloud: Cloud, target: Target, message: Message, limit: int = 0) -> 
     if not target.bucket:
         return text
     body = encode(message, text)
-    if size(body) <= (limit or cloud.sizes.hop_bytes):
+    # A task or a marker has no payload to move.
+    if size(body) <= (limit or cloud.sizes.hop_bytes) or message.payload is None:
         return body
     stored = Bucket(cloud, target.bucket, target.region).store(text)
     return encode(message.with_payload(Stored(stored)), "")
