@@ -58,6 +58,12 @@ async def value_if_known(output: pulumi.Output[Any]) -> tuple[bool, Any]:
     return await output.is_known(), await output.future()
 
 
+async def value_or_none(output: pulumi.Output[Any]) -> Any:
+    """None if a preview does not know the value."""
+    is_known, value = await value_if_known(output)
+    return value if is_known else None
+
+
 async def is_unset(resource: pulumi.CustomResource, output: pulumi.Output[Any]) -> bool:
     """Whether the resource exists and lacks this output, which a preview takes for unknown."""
     return await resource.id.is_known() and await output.future(with_unknowns=True) is None

@@ -23,15 +23,14 @@ from pydantic import (
 )
 
 from fanfold.contract.durations import UNITS, Duration, to_seconds
-from fanfold.contract.limits import DAY, LAMBDA_MAX_TIMEOUT, SQS_RETENTION
+from fanfold.contract.limits import DAY, LAMBDA_MAX_TIMEOUT, LONGEST_RETRY_WAIT, SQS_RETENTION
 from pulumi_fanfold.config.validation import Model, Whole, validated
 
 _RETENTION_DAYS = (1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192,
                    2557, 2922, 3288, 3653)  # fmt: skip
-# One row counts the turns, and a row takes 1,000 writes a second.
+# One row counts the slots, and a row takes 1,000 writes a second.
 _MOST_CALLS_PER_SECOND = 1000
 _MOST_RETRIES = 990
-_LONGEST_BACKOFF = 7 * DAY
 _TAG = r"[\w .:/=+@-]"
 
 
@@ -155,7 +154,7 @@ class Rule:
 
 _Concurrency = Annotated[Whole, AfterValidator(_not_zero)]
 _Rate = Annotated[str, AfterValidator(_valid_rate)]
-_Wait: Any = _seconds(0, _LONGEST_BACKOFF)
+_Wait: Any = _seconds(0, LONGEST_RETRY_WAIT)
 _Waits: Any = Annotated[list[_Wait], Field(min_length=1, max_length=_MOST_RETRIES)]
 # With the tags, an error speaks only of the form that was given.
 _Backoff = Annotated[

@@ -14,7 +14,7 @@ from fanfold.contract.configs import (
 )
 from fanfold.contract.limits import LAMBDA_MAX_TIMEOUT
 from fanfold.contract.manifest import Queue
-from fanfold.contract.names import RESERVED
+from fanfold.contract.names import KEEPER, RESERVED
 from fanfold.contract.storage import MANIFEST_KEY, PAUSED_KEY
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.function import create_function
@@ -25,8 +25,6 @@ from pulumi_fanfold.wiring.downstream import NOTHING, Downstream
 from pulumi_fanfold.wiring.grants import CONSUMING, Grant, allow
 from pulumi_fanfold.wiring.outputs import concat, when_known
 from pulumi_fanfold.wiring.targets import PlannedTarget
-
-KEEPER = f"{RESERVED}keeper"
 
 
 def create_keeper(

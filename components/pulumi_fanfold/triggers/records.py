@@ -14,7 +14,7 @@ from pulumi import Output
 
 from fanfold.contract import manifest
 from fanfold.contract.codec import digest
-from pulumi_fanfold.pulumi_internals import value_if_known
+from pulumi_fanfold.pulumi_internals import value_or_none
 from pulumi_fanfold.resources.children import FormerKey
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.triggers.base import Trigger
@@ -55,31 +55,27 @@ def _record(context: Context, triggers: Sequence[Trigger]) -> None:
 
 async def _former_keys(context: Context, sources: Mapping[Trigger, Output[str]]) -> dict[str, str]:
     deployed = await _read_records(context) if sources else {}
-    known = {trigger: await _value(source) for trigger, source in sources.items()}
+    known = {trigger: await value_or_none(source) for trigger, source in sources.items()}
     call_deferred(_check_distinct, context.name, known)
     return call_deferred(_match, context.name, known, deployed)
-
-
-async def _value(output: Output[str]) -> str | None:
-    is_known, value = await value_if_known(output)
-    return value if is_known else None
 
 
 async def _read_records(context: Context) -> dict[str, str]:
     """The source of each deployed trigger, by its key."""
     # In a first preview the bucket has a name but no id, and there is nothing to read.
-    if not (await _value(context.bucket.id) and (bucket := await _value(context.bucket.bucket))):
+    bucket = await value_or_none(context.bucket.id) and await value_or_none(context.bucket.bucket)
+    if not bucket:
         return {}
-    is_known, found = await value_if_known(
+    found = await value_or_none(
         aws.ssm.get_parameters_by_path_output(
             path=_PATH + bucket,
-            region=await _value(context.place.region),
+            region=await value_or_none(context.place.region),
             opts=pulumi.InvokeOutputOptions(
                 parent=context.children.parent, provider=context.place.provider
             ),
         )
     )
-    if not (is_known and found.names):
+    if not (found and found.names):
         return {}
     pairs = zip(found.names, found.values, strict=True)
     return {name.rpartition("/")[2]: source for name, source in pairs}

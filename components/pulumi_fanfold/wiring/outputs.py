@@ -57,8 +57,7 @@ def known_or(output: Output[_T], fallback: Output[_T]) -> Output[_T]:
     """The output, unless it is unknown or its resource is skipped."""
 
     async def has_value() -> bool:
-        is_known, value = await pulumi_internals.value_if_known(output)
-        return is_known and value is not None
+        return await pulumi_internals.value_or_none(output) is not None
 
     return awaited(has_value()).apply(lambda has: output if has else fallback)
 

@@ -12,6 +12,7 @@ _LONGEST = 55
 _REFUSED_BY_S3 = ("xn--", "sthree-", "amzn-s3-demo-")
 # Marks the functions that fanfold adds by itself, where users name the others.
 RESERVED = "fanfold-"
+KEEPER = f"{RESERVED}keeper"
 
 
 def slug(text: str, limit: int) -> str:

@@ -53,8 +53,8 @@ def _unless_gone(count: Callable[..., int], *arguments: Any) -> int:
 
 
 def _has_logged(cloud: Cloud, group: str, since: float) -> bool:
-    search, start = cloud.client("logs").filter_log_events, int(since * 1000) + 1
-    return any(_listed(search, "events", "nextToken", logGroupName=group, startTime=start, limit=1))
+    request = {"logGroupName": group, "startTime": int(since * 1000) + 1, "limit": 1}
+    return any(_listed(cloud.client("logs"), "filter_log_events", "events", **request))
 
 
 def _count(cloud: Cloud, question: Question) -> int:
@@ -75,30 +75,21 @@ def _count(cloud: Cloud, question: Question) -> int:
             rows = _rows(cloud, TableName=name, ConsistentRead=True)
             found = (r for r in rows if r["pk"].startswith(RUN_ROWS) and r["expires"] > cloud.now())
         case "timers":
-            listing = cloud.client("scheduler").list_schedules
-            found = _listed(listing, "Schedules", "NextToken", GroupName=name)
+            scheduler = cloud.client("scheduler")
+            found = _listed(scheduler, "list_schedules", "Schedules", GroupName=name)
         case "loops":
-            listing = cloud.client("stepfunctions").list_executions
+            states = cloud.client("stepfunctions")
             running = {"stateMachineArn": name, "statusFilter": "RUNNING"}
-            found = _listed(listing, "executions", "nextToken", **running)
+            found = _listed(states, "list_executions", "executions", **running)
         case _:
             raise ValueError(f"This release cannot count {subject}.")
     return len(list(islice(found, MOST_COUNTED)))
 
 
 def _rows(cloud: Cloud, **request: Any) -> Iterator[Row]:
-    while True:
-        page = cloud.client("dynamodb").scan(**request)
-        yield from map(read_row, page["Items"])
-        if "LastEvaluatedKey" not in page:
-            return
-        request["ExclusiveStartKey"] = page["LastEvaluatedKey"]
+    return map(read_row, _listed(cloud.client("dynamodb"), "scan", "Items", **request))
 
 
-def _listed(call: Callable[..., Any], items: str, token: str, **request: Any) -> Iterator[Any]:
-    while True:
-        page = call(**request)
+def _listed(client: Any, operation: str, items: str, **request: Any) -> Iterator[Any]:
+    for page in client.get_paginator(operation).paginate(**request):
         yield from page[items]
-        if not page.get(token):
-            return
-        request[token] = page[token]

@@ -1,7 +1,7 @@
 """Goes through a queue that no function is reading."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from fanfold.contract.codec import dumps
@@ -19,7 +19,7 @@ _EMPTY_POLLS = 3
 _SPARE_SECONDS = 120
 
 
-def sent_at(received: Received) -> float:
+def sent_at(received: Mapping[str, Any]) -> float:
     return int(received["Attributes"]["SentTimestamp"]) / 1000
 
 

@@ -57,6 +57,9 @@ class Heads:
         self.queue = runtime.peers["queue"]
         self.handler = runtime.peers["handler"]
         self.table = Table(runtime.cloud, self.queue.table)
+        # What decides which messages share a group, and when it closes.
+        config = self.config
+        self.rule = dumps([config.strategy, config.count, config.window, self.queue.group_by])
 
     def read(self, group: str) -> Row:
         head = self.table.get(head_key(group))
@@ -67,12 +70,6 @@ class Heads:
     def has_expired(self, head: Row) -> bool:
         """Whether its members may be gone. DynamoDB may take days to delete the head itself."""
         return bool(head["expires"] <= self.runtime.cloud.now())
-
-    @property
-    def rule(self) -> str:
-        """What decides which messages share a group, and when it closes."""
-        config = self.config
-        return dumps([config.strategy, config.count, config.window, self.queue.group_by])
 
     def is_of_old_rule(self, head: Row) -> bool:
         """Whether a deploy has changed the rule, so that no more messages go to this group."""

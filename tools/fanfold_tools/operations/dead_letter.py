@@ -16,6 +16,7 @@ from fanfold.contract.tasks import Cursor, GroupAction, ReducerTask, Resend
 from fanfold.contract.wiring import Target
 from fanfold.execution.run_watch import RunWatch
 from fanfold.keeper.letter_formats import read_letter
+from fanfold.keeper.reading import sent_at
 from fanfold.lists import saved as lists
 from fanfold.renewal import renew
 from fanfold.transport.sender import Sender
@@ -48,9 +49,8 @@ class DeadLetter:
         cls, manifest: Manifest, queue: str, received: Mapping[str, Any], objects: Bucket
     ) -> Self:
         function, error, messages, home, is_raw = read_letter(manifest, queue, received)
-        sent_at = int(received["Attributes"]["SentTimestamp"]) / 1000
-        letter_id = received["MessageId"]
-        return cls(manifest, function, error, letter_id, sent_at, messages, home, objects, is_raw)
+        letter_id, sent = received["MessageId"], sent_at(received)
+        return cls(manifest, function, error, letter_id, sent, messages, home, objects, is_raw)
 
     @property
     def component(self) -> str:

@@ -9,7 +9,7 @@ import pulumi
 
 from fanfold.contract.codec import digest
 from fanfold.contract.storage import PAGE_ROWS
-from pulumi_fanfold.pulumi_internals import possible_urns, value_if_known
+from pulumi_fanfold.pulumi_internals import possible_urns, value_if_known, value_or_none
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.guard.deployed import Deployed, Part, State, split_urn
 from pulumi_fanfold.resources.guard.expiry import rule_after
@@ -93,10 +93,8 @@ class Declared:
 
     async def place(self) -> tuple[str | None, str | None]:
         """Its provider's region and account. A preview may not know them."""
-        _, *outputs = providers_place(self.context)
-        found = [await value_if_known(each) for each in outputs]
-        region, account = (value if is_known else None for is_known, value in found)
-        return region, account
+        place = providers_place(self.context)
+        return await value_or_none(place.region), await value_or_none(place.account)
 
     async def replaces(self, owner: Deployed, part: Part, child: Child) -> bool:
         """Whether the child will replace its former self, as far as can be told beforehand."""

@@ -8,10 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from fanfold.contract.codec import digest
-from fanfold.contract.names import RESERVED, slug
+from fanfold.contract.names import KEEPER, RESERVED, slug
 from fanfold.contract.storage import MANIFEST_KEY
 
-KEEPER = f"{RESERVED}keeper"
 _COMPONENT = "fanfold:index:"
 
 

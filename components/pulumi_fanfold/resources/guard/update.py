@@ -14,6 +14,7 @@ from typing import Any
 import pulumi
 
 from fanfold.contract.codec import digest
+from fanfold.contract.names import KEEPER
 from pulumi_fanfold import pulumi_internals
 from pulumi_fanfold.program import Program
 from pulumi_fanfold.resources.context import Context
@@ -23,7 +24,7 @@ from pulumi_fanfold.resources.guard.declared import (
     changes_to_or_from_all,
     providers_place,
 )
-from pulumi_fanfold.resources.guard.deployed import KEEPER, Deployed, Part, State, split_urn
+from pulumi_fanfold.resources.guard.deployed import Deployed, Part, State, split_urn
 from pulumi_fanfold.wiring.mistakes import call_deferred
 from pulumi_fanfold.wiring.outputs import awaited, when_known
 

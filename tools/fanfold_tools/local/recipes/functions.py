@@ -4,6 +4,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
+from fanfold.contract.errors import error_code
 from fanfold_tools.local import ACCOUNT
 from fanfold_tools.local.creation import Creation, Recipe, one_call
 from fanfold_tools.mock_engine import assets
@@ -48,7 +49,7 @@ def function_url(c: Creation) -> None:
             try:
                 c.call("lambda.add_permission", functionName=name, **grant, **condition)
             except ClientError as error:
-                if error.response["Error"]["Code"] != "ResourceConflictException":
+                if error_code(error) != "ResourceConflictException":
                     raise
 
 
