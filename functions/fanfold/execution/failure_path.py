@@ -88,6 +88,9 @@ class FailurePath:
         `keep` is what a redrive should send, where that is not the message's own body.
         """
         is_awaited = bool(self._hand_on) and not (message.signal or message.is_direct)
+        if is_awaited and not keep and (reuse := self._runs.reuse_by(message)):
+            # Its function never ran, and so could not refuse it.
+            failure = Failure.of(reuse)
         if failure.kind == ReusedId.__name__ and not failure.by_handler:
             # The join and the run of its id belong to the earlier message.
             self.set_aside(self._as_new_work(message), failure)

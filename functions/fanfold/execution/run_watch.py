@@ -42,14 +42,21 @@ class RunWatch:
         """The message as a part of its run. A run that a trigger began is recorded here."""
         if not _may_start_run(message) or (row := self._row(message, may_start=True)) is None:
             return message
-        if not self._is_in_run(message, row):
-            given = message.given_id
-            raise ReusedId(given.id) if given else ReusedId(message.chain, "chain")
+        if reuse := self.reuse_by(message):
+            raise reuse
         generation = row.get("generation", 0)
         # A component may remember an id for longer than the run is kept.
         if generation and (message.given_id or is_cloud_event(message.payload)):
             message = message._replace(id=ids.in_run(message.id, generation))
         return message._replace(generation=generation)
+
+    def reuse_by(self, message: Message) -> ReusedId | None:
+        """Why a new message cannot be a part of the run whose chain it names."""
+        row = self._row(message) if _may_start_run(message) else None
+        if row is None or self._is_in_run(message, row):
+            return None
+        given = message.given_id
+        return ReusedId(given.id) if given else ReusedId(message.chain, "chain")
 
     def is_cancelled(self, message: Message, *, afresh: bool = False) -> bool:
         row = self._row(message, afresh=afresh)
