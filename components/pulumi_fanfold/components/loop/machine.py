@@ -7,8 +7,9 @@ from fanfold.contract.tasks import DONE, FAILING, MORE
 _CURSOR = "$._fanfold.task"
 # The handler's failures are not here: the worker counts those for each item, and asks to wait.
 _RETRY = [
-    # A throttle says nothing against the item, so it waits for about eight hours.
-    {"ErrorEquals": ["Lambda.TooManyRequestsException"], "MaxAttempts": 1000},
+    # A throttle says nothing against the item, so it waits for about 40 minutes. The loop's
+    # `load` function then starts it again, as often as any throttled message is tried.
+    {"ErrorEquals": ["Lambda.TooManyRequestsException"], "MaxAttempts": 80},
     {
         "ErrorEquals": [
             "Lambda.ServiceException",
