@@ -110,7 +110,8 @@ class Tokens:
         if row["tries"] > attempts.failed + 1 and "waiting" not in row:
             # An attempt crashed, and the wait for SQS to bring it back is not the job's time.
             again = {**times, "tries": attempts.failed + 1}
-            row = self._table.update(_key(name), values=again, expect={"waiting": None}) or row
+            is_open = {"waiting": None, "outcome": None}
+            row = self._table.update(_key(name), values=again, expect=is_open) or row
         return Token(row)
 
     def find(self, message: Message) -> Token | None:
