@@ -8,6 +8,8 @@ import pytest
 import fanfold
 import pulumi_fanfold as ff
 from fanfold.contract.limits import DAY
+from fanfold.contract.message import Message
+from fanfold.waiting.tokens import Tokens
 from features.operating import errors, state
 from features.places import HANDLER, NAME, PLACES, given, now, order, trial
 
@@ -126,6 +128,39 @@ def test_events_of_a_stopped_function_are_soon_dead_letters_and_use_no_attempt(o
     assert [stack.get_run("jobs", chain).result for chain in (early, late)] == [1, 1]
 
 
+def test_a_stopped_function_keeps_a_reused_chain_apart_from_its_run(operate):
+    def program():
+        ff.ComposablePipeline(NAME, {"a": HANDLER}, to=ff.Runs("jobs"))
+
+    stack = operate(program, lambda event: event)
+    functions, name = stack.client("lambda"), stack.manifest(NAME).functions["a"].name
+    functions.put_function_concurrency(FunctionName=name, ReservedConcurrentExecutions=0)
+    chain = stack.send(NAME, 1)
+    stack.cancel("jobs", chain)
+    stack.send(NAME, 2, chain=chain)
+    stack.advance("2h")
+    [letter] = [each for each in stack.dead_letters() if each.payload == 2]
+    assert letter.error.startswith("ReusedId") and letter.chain != chain
+
+    functions.delete_function_concurrency(FunctionName=name)
+    stack.redrive()
+    stack.wait()
+    assert (state(stack, chain), stack.get_run("jobs", letter.chain).result) == ("cancelled", 2)
+
+
+def test_a_loop_whose_worker_is_stopped_is_dead_lettered_after_about_nine_hours(operate):
+    stack = operate(lambda: ff.LoopingStateMachine(NAME, worker=HANDLER), lambda item: item)
+    name = stack.manifest(NAME).functions["worker"].name
+    stack.client("lambda").put_function_concurrency(
+        FunctionName=name, ReservedConcurrentExecutions=0
+    )
+    stack.send(NAME, [1])
+    stack.advance("8h", wait=False)
+    assert errors(stack) == []
+    stack.advance("2h", wait=False)
+    assert errors(stack) == [("worker", "TooManyRequestsException")]
+
+
 def test_a_crash_does_not_use_up_a_callbacks_deadline(operate):
     def start(payload):
         tokens.append(fanfold.current().token)
@@ -142,3 +177,12 @@ def test_a_crash_does_not_use_up_a_callbacks_deadline(operate):
     assert tokens == 2 * tokens[:1] and stack.resume("job", tokens[0], "done")
     stack.wait()
     assert stack.received("out") == [{"input": 1, "result": "done"}]
+
+
+def test_a_duplicate_does_not_move_a_deadline_that_has_passed(operate):
+    stack = operate(lambda: ff.Callback("job", HANDLER), lambda payload: payload)
+    tokens = Tokens(stack.cloud, stack.manifest("job").homes["settle"])
+    first = tokens.issue(Message("chain", "id"), 60)
+    stack.advance("2m")
+    assert tokens.fail_if_due(first).error.startswith("DeadlineExceeded")
+    assert tokens.issue(Message("chain", "id"), 60).deadline == first.deadline
