@@ -3,6 +3,7 @@
 import json
 
 from fanfold.contract.formats import decode
+from fanfold.contract.ids import forked
 from fanfold.transport.envelopes import unpacked, unwrap
 
 
@@ -15,7 +16,7 @@ class Blame:
     def blows_to(self, letter):
         """Those that struck its message in its own function, or in one that works for that."""
         blows = self._aws.faults.blows
-        self._carried += [set(_ids_in(blow.event)) for blow in blows[len(self._carried) :]]
+        self._carried += [_ids_struck(blow) for blow in blows[len(self._carried) :]]
         own = {message.id for message in letter.messages}
         first = self._forgiven.get((letter.where, letter.id), 0)
         return [
@@ -39,6 +40,12 @@ _ROWS = "the rows of a stream"
 def _works_for(wiring, letter):
     helps = wiring.function in ("on_error", "fanfold-relay") or wiring.entry.startswith("loop")
     return wiring.component == letter.component and (wiring.function == letter.function or helps)
+
+
+def _ids_struck(blow):
+    """A message from a topic or a bus gets another id in the component that takes it."""
+    delivered = set(_ids_in(blow.event))
+    return delivered | {forked(each, blow.function.wiring.bucket) for each in delivered}
 
 
 def _ids_in(event):

@@ -119,19 +119,24 @@ def _choose_faults(aws, blueprint):
 def _tell(story):
     aws, world, random = story.aws, story.world, story.random
 
+    def check_new_letters():
+        new = [letter for letter in aws.dead_letters() if letter.letter_id not in explained]
+        explained.update(letter.letter_id for letter in new)
+        checks.each_letter_is_explained(aws, new)
+
     def rest(seconds=0):
         aws.run(seconds)
         aws.run(_LONGEST_WINDOW)
         letters = aws.dead_letters()
         world.note("at rest, with", letters or "no dead letters")
         story.letters += letters
-        new = [letter for letter in letters if letter.letter_id not in explained]
-        explained.update(letter.letter_id for letter in new)
         story.has_deadline_passed |= world.now - began > _PAST_THE_DEADLINE - 3600
         checks.each_group_has_one_membership(aws.script)
         checks.no_group_is_forgotten(aws, letters, story.letters)
-        checks.each_letter_is_explained(aws, new)
+        check_new_letters()
         story.at_rest(letters)
+        # The story may have let time pass, and the next redrive starts the counts again.
+        check_new_letters()
         return letters
 
     began, explained = world.now, set()
