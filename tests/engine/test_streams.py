@@ -43,3 +43,13 @@ def test_a_table_needs_a_stream_and_its_trigger_outlasts_another_spelling(engine
     functions.update_event_source_mapping(UUID=uuid, Enabled=True)
     [change] = eventually(lambda: engine.take(stack.outputs["out"]))
     assert (change["event"], change["new"]) == ("INSERT", {"id": "a"})
+
+    # The keeper reads the stream, and finds its last change in the function's log.
+    stack.program = indexing(**stream | {"stream_view_type": "NEW_IMAGE"})
+    stack.up()
+    assert uuid not in {each["id"] for each in stack.resources(":EventSourceMapping")}
+    engine.client("dynamodb").put_item(TableName="orders", Item={"id": {"S": "b"}})
+    [change] = eventually(lambda: engine.take(stack.outputs["out"]))
+    assert change["new"] == {"id": "b"}
+    stack.up()
+    assert stack.preview() == []

@@ -1,4 +1,4 @@
-"""A reducer's handler is retried through the join's queue, so only one queue is polled."""
+"""An `All`'s handler is retried through the join's queue, so only one queue is polled."""
 
 import json
 from unittest.mock import patch
@@ -8,6 +8,8 @@ import pulumi_aws as aws
 import pytest
 
 import pulumi_fanfold as ff
+from fanfold.contract.kinds import Payload
+from fanfold.contract.message import Message, Scope
 from fanfold_tools import memory_stack
 from fanfold_tools.operations.pause import pause, unpause
 from features.test_failure import refuse
@@ -18,7 +20,12 @@ RELAY = "fanfold-relay"
 
 
 def program():
-    ff.Reducer("it", ff.Count(1), work("same"), backoff=["10m"], to=aws.sqs.Queue("out"))
+    ff.SprayFanout("list", to=reducer(ff.All()))
+
+
+def reducer(strategy, name="it", **options):
+    out = aws.sqs.Queue("out")
+    return ff.Reducer(name, strategy, work("same"), backoff=["10m"], to=out, **options)
 
 
 def as_released():
@@ -38,7 +45,7 @@ def fail_once(stack):
         raise KeyError("not yet")
 
     handlers, stack.account.handlers = stack.account.handlers, lambda function: fail
-    stack.send("it", 1)
+    stack.send("list", [1])
     stack.advance("1m", wait=False)
     stack.account.handlers = handlers
 
@@ -62,21 +69,31 @@ def test_a_waiting_retry_is_work_that_an_update_will_not_delete():
             stack.update(lambda: None)
 
 
-def test_a_timer_is_not_taken_for_a_retry():
-    def window(name, **options):
-        return lambda: ff.Reducer(name, ff.Window("10m"), to=aws.sqs.Queue("out"), **options)
+@pytest.mark.parametrize("strategy", [ff.Count(1), ff.Window("1m"), ff.Quiet("1m")])
+def test_no_failure_record_waits_where_the_last_release_would_take_it_for_a_member(strategy):
+    with memory_stack(lambda: reducer(strategy)) as stack:
+        [config] = stack.deployment.of_type("FunctionEventInvokeConfig")
+        destination = config.inputs["destinationConfig"]["onFailure"]["destination"]
 
-    with memory_stack(window("it")) as stack:
-        stack.send("it", 1)
+        assert destination.endswith(stack.manifest("it").queues[RELAY].name)
+
+
+def test_a_timer_is_not_taken_for_a_retry():
+    def waiting(name, **options):
+        return lambda: reducer(ff.All(), name, deadline="10m", on_deadline="partial", **options)
+
+    with memory_stack(waiting("it")) as stack:
+        item = Message("c", "c", Payload(1), (Scope("list", 0, 2),))
+        stack.sender.post(stack.manifest("it").entry, item)
         stack.advance("2m")
-        stack.update(window("new", opts=pulumi.ResourceOptions(aliases=[pulumi.Alias(name="it")])))
+        stack.update(waiting("new", opts=pulumi.ResourceOptions(aliases=[pulumi.Alias(name="it")])))
         stack.advance("10m")
 
         assert results(stack) == [[1]]
 
 
 def test_a_payload_that_looks_like_a_failure_record_is_a_member():
-    with memory_stack(program) as stack:
+    with memory_stack(lambda: reducer(ff.Count(1))) as stack:
         arn = stack.manifest("it").homes["handler"].arn
         about = {"functionArn": arn, "requestId": "r", "condition": "RetriesExhausted"}
         payload = {"requestContext": about, "requestPayload": 1}

@@ -281,6 +281,35 @@ def test_a_drained_component_is_moved_and_then_deployed_again():
         assert not stack.deployment.of_type("Replaced")
 
 
+@pytest.mark.parametrize("has_new_keeper", [False, True])
+def test_what_a_stopped_move_left_behind_is_counted_by_either_keeper(has_new_keeper):
+    away = {"aws:region": "eu-west-1"}
+    with memory_stack(worker()) as stack:
+        old, sqs = dlq_of(stack), stack.client("sqs")
+        [keeper] = [e for e in stack.deployment.of_type("Function") if e.name.endswith("keeper")]
+        waiting = {"it--worker--dlq", "it--worker--queue", "it--bucket"}
+        for changed in stack.updating(worker(), config=away):
+            if changed.type.endswith((":Queue", ":Bucket")):
+                waiting.discard(changed.name)
+            if changed.type == keeper.type and changed.name == keeper.name:
+                break
+            if not (waiting or has_new_keeper):
+                break
+        if has_new_keeper:  # Pulumi has deleted the old one, which here only stops answering
+            stack.client("lambda").put_function_concurrency(
+                FunctionName=keeper.outputs["name"], ReservedConcurrentExecutions=0
+            )
+        sqs.send_message(QueueUrl=old, MessageBody="{}")
+
+        with pytest.raises(ValueError, match=f"{LETTER}. They are in {old}"):
+            stack.update(worker(), config=away)
+
+        take_one(stack, old)
+        stack.update(worker(), config=away)
+        with pytest.raises(Exception, match="NonExistentQueue"):
+            sqs.receive_message(QueueUrl=old)
+
+
 def test_a_program_that_waits_for_its_own_component_goes_on(monkeypatch):
     monkeypatch.setattr(update, "PATIENCE_SECONDS", 0.1)
 

@@ -1,17 +1,20 @@
 """An update that would delete a stream's mapping waits until its changes have been read."""
 
 from contextlib import contextmanager
+from itertools import count, islice, takewhile
 from unittest.mock import patch
 
 import pytest
 
 import pulumi_fanfold as ff
 from deploy_check.reading import allowed, one
+from fanfold.keeper.streams import Stream
 from fanfold.steps.stream import Copier
 from features.places import HANDLER
 from features.test_stream import indexed, numbers, put, sqs_down, table, with_triggers
 
 UNREAD = r"index\.fanfold-stream-orders may not have read all of its table's changes"
+DISCARD_BOTH = {"fanfold:discard": ["index.fanfold-stream-orders", "index.fanfold-stream-other"]}
 WITH, WITHOUT = with_triggers(ff.Stream), with_triggers(lambda orders: [])
 
 
@@ -30,9 +33,25 @@ def turned_off(stack):
     stack.update(WITH)
 
 
+@contextmanager
+def stalled(stack, shards=range(8)):
+    """Lambda stops reading these shards, and reports nothing."""
+    mappings = [m for m in stack.account.lambda_.mappings.values() if ":dynamodb:" in m.source]
+    stack.wait()
+    for each in mappings:
+        each._being_read.update(shards)
+    yield
+    for each in mappings:
+        each._being_read.clear()
+        each.enable(True)
+
+
 @pytest.mark.parametrize(
     ("trouble", "after"),
     [
+        (stalled, WITHOUT),
+        (stalled, with_triggers(ff.Stream, "NEW_IMAGE")),
+        (stalled, table),
         (sqs_down, WITHOUT),
         (throttled, WITHOUT),
         (turned_off, WITHOUT),
@@ -40,7 +59,10 @@ def turned_off(stack):
         (sqs_down, with_triggers(lambda orders: ff.Stream(table("other")))),
         (throttled, table),
     ],
-    ids=["failing", "throttled", "off", "view type", "another table", "component"],
+    ids=[
+        *("stalled", "stalled, view type", "stalled, component"),
+        *("failing", "throttled", "off", "view type", "another table", "component"),
+    ],
 )
 def test_it_is_refused_until_the_copy_has_caught_up(operate, trouble, after):
     stack = operate(WITH)
@@ -51,6 +73,36 @@ def test_it_is_refused_until_the_copy_has_caught_up(operate, trouble, after):
             stack.update(after)
     assert numbers(stack) == [1]
     stack.update(after)
+
+
+@pytest.mark.parametrize("stalled_for", ["1s", "3h", "20h"])
+def test_one_stalled_shard_is_found_while_the_others_are_copied(operate, stalled_for):
+    stack = operate(WITHOUT)
+    stack.account.pace = stack.account.pace._replace(shards=2)
+    stack.update(WITH)
+    for key in "abcdefgh":
+        put(stack, key, 1)
+    with stalled(stack, [0]):
+        for key in "abcdefgh":
+            put(stack, key, 2)
+        stack.advance(stalled_for, wait=False)
+        assert 8 < len(stack.handled("index.worker")) < 16
+        with pytest.raises(ValueError, match=UNREAD):
+            stack.update(WITHOUT)
+    assert sorted(numbers(stack)) == [1] * 8 + [2] * 8
+    stack.update(WITHOUT)
+
+
+def test_a_busy_shard_is_not_read_from_its_start(operate):
+    stack = operate(WITH)
+    for number in range(300):
+        stack.account.world.later(number * 3, put, stack, str(number), number)
+    stack.advance("5m", wait=False)
+
+    with patch.object(Stream, "last_change", side_effect=AssertionError):
+        stack.update(WITHOUT)
+
+    assert not stack.deployment.of_type("BucketNotification")
 
 
 def test_a_copy_that_works_but_is_behind_is_waited_for(operate):
@@ -111,18 +163,44 @@ def test_a_batch_that_lambda_kept_is_work_even_if_its_notice_is_gone(operate):
         stack.update(WITHOUT)
 
 
-def test_a_mapping_that_a_stopped_update_replaced_is_still_checked(operate):
+def test_a_mapping_that_a_stopped_update_left_beside_its_successor_is_still_checked(operate):
     stack, after = operate(WITH), with_triggers(ff.Stream, "NEW_IMAGE")
-    steps = stack.updating(after)
-    next(steps)
     with throttled(stack):
         put(stack, "a", 1)
-        next(each for each in steps if each.type.endswith(":EventSourceMapping"))
+        steps = stack.updating(after, config=DISCARD_BOTH)
+        next(each for each in steps if ":dynamodb:" in each.inputs.get("eventSourceArn", ""))
         stack.advance("10m", wait=False)
         with pytest.raises(ValueError, match=UNREAD):
             stack.update(after)
     assert numbers(stack) == [1]
     stack.update(after)
+
+
+@pytest.mark.parametrize("last", ["orders", "other"])
+def test_a_move_to_another_table_can_stop_anywhere_and_go_either_way(operate, last):
+    def following(name):
+        def program():
+            tables = {each: table(each) for each in ("orders", "other")}
+            ff.BufferedWorker("index", HANDLER, triggers=ff.Stream(tables[name].stream_arn))
+
+        return program
+
+    def stops_after(steps):
+        stack = operate(following("orders"))
+        with throttled(stack):
+            put(stack, "a", 1)
+            stack.advance("10m", wait=False)
+            for step in islice(stack.updating(following("other"), config=DISCARD_BOTH), steps):
+                if step.urn not in {each.urn for each in stack.deployment.resources}:
+                    return False  # it has begun to delete
+            for _ in stack.updating(following(last), config=DISCARD_BOTH):
+                stack.advance("1s", wait=False)
+        stack.advance("1h")
+        put(stack, "b", 2, table=last)
+        assert sorted(numbers(stack)) == ([1, 2] if last == "orders" else [2])
+        return True
+
+    assert len(list(takewhile(stops_after, count(1)))) > 3
 
 
 def test_a_removed_triggers_stream_can_be_read_until_its_mapping_has_gone(operate):
@@ -156,3 +234,21 @@ def test_a_reducer_is_kept_while_its_stream_has_rows_that_open_a_group(operate):
         stack.advance("10s", wait=False)
         with pytest.raises(ValueError, match=r"join\.join may not have read all"):
             stack.update(lambda: program(has_reducer=False))
+
+
+@pytest.mark.parametrize("strategy", [ff.All(), ff.Count(2)])
+def test_a_reducer_is_kept_while_lambda_has_silently_stopped_reading_its_rows(operate, strategy):
+    def program(has_reducer=True):
+        join = ff.Reducer("join", strategy, HANDLER) if has_reducer else None
+        ff.SprayFanout("feed", worker=HANDLER, to=join)
+
+    stack = operate(program)
+    with stalled(stack):
+        stack.send("feed", [1, 2])
+        stack.advance("5h", wait=False)
+        with pytest.raises(ValueError, match=r"join\.join may not have read all"):
+            stack.update(lambda: program(has_reducer=False))
+    stack.wait()
+    assert len(stack.handled("join.handler")) == 1
+    stack.advance("1h")
+    stack.update(lambda: program(has_reducer=False))

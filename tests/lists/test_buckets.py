@@ -1,6 +1,8 @@
 """`ff.Bucket` passes over no file in silence."""
 
+import json
 from functools import partial
+from unittest.mock import patch
 
 import pulumi
 import pulumi_aws as aws
@@ -9,6 +11,7 @@ import pytest
 import pulumi_fanfold as ff
 from fanfold_tools import local_stack, memory_stack
 from fanfold_tools.local.mocks import mock_program
+from fanfold_tools.memory.errors import AwsError
 from lists.conftest import WORK
 from support import take
 from tools.command import Shell
@@ -59,6 +62,40 @@ def test_a_suffix_is_only_text():
     with memory_stack(partial(watching, w=[("in/", suffix)])) as stack:
         upload(stack, [wanted := f"in/a{suffix.swapcase()}", "in/a.parquet"])
         assert started(stack, "w") == [wanted]
+
+
+def test_an_event_that_carries_its_suffix_has_a_format_that_the_last_release_refuses():
+    with memory_stack(partial(watching, w=[("in/", ".csv")])) as stack:
+        stack.cli("pause", "w")
+        upload(stack, ["in/a.csv", "in/b.tsv"])
+        stack.wait()
+        url = stack.manifest("w").queues["worker"].url
+        queued = stack.client("sqs").receive_message(QueueUrl=url, MaxNumberOfMessages=10)
+        assert [json.loads(each["Body"])["_fanfold"]["v"] for each in queued["Messages"]] == [3, 3]
+
+        stack.advance("20d")
+        stack.cli("unpause", "w")
+        stack.advance("1h")
+        assert (started(stack, "w"), stack.dead_letters()) == (["in/a.csv"], [])
+
+
+@pytest.mark.parametrize("wait", ["1m", "1d"])
+def test_a_redrive_of_what_eventbridge_could_not_deliver_starts_no_other_file(wait):
+    with memory_stack(partial(watching, w=[("in/", ".csv")])) as stack:
+        deliver, queue = stack.account.deliver, stack.manifest("w").entry.arn
+
+        def refusing(arn, body, **more):
+            if arn == queue:
+                raise AwsError("AccessDenied")
+            deliver(arn, body, **more)
+
+        with patch.object(stack.account, "deliver", refusing):
+            upload(stack, ["in/a.CSV", "in/b.tsv"])
+            stack.advance(wait)
+        assert len(stack.dead_letters()) == 2
+
+        stack.redrive()
+        assert (started(stack, "w"), stack.dead_letters()) == (["in/a.CSV"], [])
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from fanfold.aws.bucket import Bucket
 from fanfold.aws.table import read_row
+from fanfold.contract.configs import SWEEP_MINUTES_WITH_RUNS
 from fanfold.contract.kinds import Payload
 from fanfold.contract.message import Message
 from fanfold.contract.tasks import Cursor
@@ -40,6 +41,7 @@ class Aws(Account):
         self.blame = Blame(self)
         self.originals = defaultdict(set)  # by a body that a keeper wrote, the letters it replaced
         self._seen = set()  # the ids of the letters that are no longer new
+        self._letter_from_aws = 0  # when the last one came
         self.unwritten = set()  # the loops' letters that the last redrive completes
         self.checks = Counter()  # by name, and by how far faults excused it
         self.metrics = Counter()
@@ -65,6 +67,17 @@ class Aws(Account):
         """Let that much time pass, and go on until only timers are left."""
         self.world.pass_time(seconds)
         self.world.settle(timers=True)
+
+    def rest(self, seconds):
+        """The same, and then until a sweep has had its time to see each letter that AWS wrote."""
+        self.run(seconds)
+        while (left := self._letter_from_aws + 60 * SWEEP_MINUTES_WITH_RUNS - self.world.now) > 0:
+            self.run(left)
+
+    def note_arrival(self, arn, body):
+        super().note_arrival(arn, body)
+        if "--dlq-" in arn and '"failure":{' not in body:
+            self._letter_from_aws = self.world.now
 
     def entry(self, component):
         return self.stack.manifest(component).entry

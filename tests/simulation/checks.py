@@ -14,6 +14,7 @@ def name_of(letter):
     """What the script calls the letter's payload."""
     payload = letter.payload if isinstance(letter.payload, dict) else {}
     payload = payload["new"] if "sequence" in payload else payload  # a table's change
+    payload = payload["given"] if "started" in payload else payload  # a callback's, yet to wait
     is_in_a_branch = letter.messages[0].scopes and letter.function != "worker"
     if payload.get("name") == letter.chain and is_in_a_branch:
         return f"{letter.chain}/{letter.index}"

@@ -125,7 +125,7 @@ def _tell(story):
 
     def rest(seconds=0):
         aws.run(seconds)
-        aws.run(_LONGEST_WINDOW)
+        aws.rest(_LONGEST_WINDOW)
         letters = aws.dead_letters()
         world.note("at rest, with", letters or "no dead letters")
         story.letters += letters

@@ -29,6 +29,18 @@ def test_no_schedule_breaks_a_promise(scenario):
     assert not broken
 
 
+@pytest.mark.parametrize(
+    ("scenario", "seed"),
+    [
+        ("run keys, wait, a FIFO worker", 837134974272),  # SQS refuses the keeper a queued run
+        ("callback, by key", 837134974289),  # a dead letter between `start` and its wait
+        ("runs of a list in a flow", 460935503912),  # SQS writes a dead letter as work stops
+    ],
+)
+def test_a_rare_schedule_breaks_no_promise(scenario, seed):
+    assert not play(scenario, seed).violation
+
+
 def test_every_kind_of_fault_is_injected():
     injected = sum((each.faults for name in SCENARIOS for each in outcomes(name)), Counter())
     only_an_operator_meets = {"empty poll", "stale count", "stale read"}

@@ -49,6 +49,7 @@ class WatchedSandbox(Sandbox):
             raise
 
     def log(self, line):
+        super().log(line)
         if '"_aws"' in line:
             for metric in json.loads(line)["_aws"]["CloudWatchMetrics"][0]["Metrics"]:
                 self.account.metrics[metric["Name"]] += 1

@@ -10,16 +10,16 @@ from pulumi import Input
 
 from fanfold.contract.configs import SplitConfig, StepConfig, WorkerConfig
 from fanfold.contract.limits import PAGE_ITEMS
-from fanfold.contract.names import child_name
 from pulumi_fanfold.components.base import Component
 from pulumi_fanfold.components.list_readers import reading_grants
 from pulumi_fanfold.config.batch import Batch
 from pulumi_fanfold.config.handler import Handler, HandlerLike, as_handler
 from pulumi_fanfold.config.settings import SettingKeywords
 from pulumi_fanfold.resources.async_functions import AsyncFunctions
+from pulumi_fanfold.resources.connections import connect
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.function_spec import PUBLISH_SECONDS, FunctionSpec
-from pulumi_fanfold.resources.guard.kept import keeps_queue, namesakes
+from pulumi_fanfold.resources.guard.kept import keeps_queue
 from pulumi_fanfold.resources.list_inputs import input_is_read
 from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer, concurrency_of
 from pulumi_fanfold.resources.queue_policy import admit
@@ -194,33 +194,16 @@ class SprayFanout(Component):
         **inputs: Any,
     ) -> None:
         redrive = {"deadLetterTargetArn": self.dead_letter_queues["worker"].arn}
-        context.add(
+        connect(
+            context,
             aws.sns.TopicSubscription,
-            *_subscription_name(context, protocol),
-            topic=self.topic.arn,
+            "worker",
+            {"topic": self.topic.arn, "endpoint": endpoint},
             protocol=protocol,
-            endpoint=endpoint,
             redrive_policy=json_text(redrive),
             **inputs,
             after=after,
         )
-
-
-def _subscription_name(context: Context, protocol: str) -> tuple[str, ...]:
-    """A name under which the subscription replaces no other, when `buffer` changes.
-
-    If a replacement stopped and was rolled back, SNS would answer the new subscription with the
-    first one. Pulumi has yet to delete that, and the worker would be left with none.
-    """
-    usual, second = ("worker",), ("worker", protocol)
-    deployed = {
-        name: part["protocol"]
-        for owner in namesakes(context)
-        for part in owner.attached
-        for name in (usual, second)
-        if part.kind == "TopicSubscription" and part.name == child_name(owner.name, *name)
-    }
-    return second if second in deployed or deployed.get(usual, protocol) != protocol else usual
 
 
 def _check_attributes(component: str, attributes: Mapping[str, str]) -> None:

@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 import pulumi_aws as aws
-from pulumi import Input
 
 from fanfold.contract.limits import DAY, SQS_RETENTION
 from fanfold.contract.storage import DATA
@@ -26,17 +25,16 @@ def expire_data(context: Context, keep: int) -> None:
     )
 
 
-def put_object(
-    context: Context, key: Input[str], name: str = "", **content: Any
-) -> "aws.s3.BucketObjectv2":
-    """It is named after its key, unless that is an Output."""
-    return context.add(
-        aws.s3.BucketObjectv2,
-        *re.split("[/.]", name or str(key)),
-        bucket=context.bucket.bucket,
-        key=key,
-        tags=dict(list(context.tags().items())[:_OBJECT_TAGS]),
+def put_object(context: Context, key: str, **content: Any) -> "aws.s3.BucketObjectv2":
+    name = re.split("[/.]", key)
+    return context.add(aws.s3.BucketObjectv2, *name, key=key, **object_inputs(context), **content)
+
+
+def object_inputs(context: Context) -> dict[str, Any]:
+    """What every object in the bucket is declared with."""
+    return {
+        "bucket": context.bucket.bucket,
+        "tags": dict(list(context.tags().items())[:_OBJECT_TAGS]),
         # The provider's default tags would count towards that limit too.
-        override_provider={"default_tags": {"tags": {}}},
-        **content,
-    )
+        "override_provider": {"default_tags": {"tags": {}}},
+    }

@@ -1,6 +1,7 @@
 """Declares a component's child resources, with the names and options that they share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import asyncio
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -9,7 +10,7 @@ import pulumi_aws as aws
 from pulumi import Input
 
 from fanfold.contract.names import child_name
-from pulumi_fanfold.wiring.outputs import when_known
+from pulumi_fanfold.wiring.outputs import awaited, when_known
 
 _R = TypeVar("_R", bound=pulumi.Resource)
 
@@ -28,6 +29,8 @@ class Children:
         self._are_disposable = False
         self.all: list[Any] = []
         """Those declared so far, to wait for. One that has no name yet is here as an Output."""
+        self.later: dict[asyncio.Future[pulumi.Resource], str] = {}
+        """Those that wait for their names, each with its kind, such as "Queue"."""
         self.inputs: dict[pulumi.Resource, dict[str, Any]] = {}
         self.former_names: dict[str, Input[Mapping[str, str]]] = {}
         """By a trigger's key: the former name of each of its children, under "kind:name".
@@ -41,11 +44,11 @@ class Children:
 
         A rule or a schedule that outlived its edit would go on firing beside its successor.
         """
-        self._are_disposable = True
+        before, self._are_disposable = self._are_disposable, True
         try:
             yield
         finally:
-            self._are_disposable = False
+            self._are_disposable = before
 
     def options(self, after: Sequence[pulumi.Resource] = ()) -> pulumi.ResourceOptions:
         # Providers, protection and transformations pass from parent to child by themselves.
@@ -85,6 +88,10 @@ class Children:
         self.all.append(resource)
         self.inputs[resource] = inputs
         return resource
+
+    def add_later(self, kind: type[pulumi.Resource], adding: Awaitable[pulumi.Resource]) -> None:
+        self.later[added := asyncio.ensure_future(adding)] = kind.__name__
+        self.all.append(awaited(added))
 
 
 def _alias(formers: Mapping[str, str], kind: str, name: str) -> pulumi.Alias:

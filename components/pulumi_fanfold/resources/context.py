@@ -60,6 +60,8 @@ class Context:
         self.triggers_enabled = settings.own["triggers_enabled"]
         self.fanout_topics: set[str] = set()
         """The Pulumi names of the fan-outs' topics that are among its triggers."""
+        self.followed_tables: list[Input[str]] = []
+        """The ARNs of the tables whose streams are among its triggers."""
         self.url: Output[str] | None = None
         self.sender_grants: list[Grant] = []
         """What `ff.write` and `grant_send` allow, besides sending to the component."""

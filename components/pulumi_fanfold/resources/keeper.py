@@ -20,7 +20,7 @@ from pulumi_fanfold.resources.alarms import alarm_on_keeper
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.function import create_function
 from pulumi_fanfold.resources.function_spec import FunctionSpec
-from pulumi_fanfold.resources.guard.census import census_grant
+from pulumi_fanfold.resources.guard.census_grant import census_grant
 from pulumi_fanfold.resources.guard.removal import reading_releases
 from pulumi_fanfold.resources.left_open import close_what_was_left_open
 from pulumi_fanfold.resources.pauses import ending_pauses

@@ -22,6 +22,7 @@ class ManifestBuilder:
         self.homes: dict[str, PlannedTarget] = {}
         self.triggers: list[manifest.Trigger] = []
         self.trigger_buckets: list[Input[str]] = []
+        self.suffixes: list[tuple[Input[str], str]] = []
         self.alarms = 0
         self.watches: list[Input[manifest.Watch]] = []
         self.steps: Sequence[str] = ()
@@ -52,7 +53,7 @@ class ManifestBuilder:
                 **rest,
             ).to_json()
 
-        rest = {
+        rest: dict[str, Any] = {
             "name": self._name,
             "kind": kind,
             "bucket": bucket,
@@ -61,6 +62,7 @@ class ManifestBuilder:
             "links": self._links,
             "triggers": self.triggers,
             "trigger_buckets": self.trigger_buckets,
+            "suffixes": when_known(dict, self.suffixes),
             "queues": self.queues,
             "dead_letter_queues": self.dead_letter_queues,
             # The keeper's alarm is declared later.

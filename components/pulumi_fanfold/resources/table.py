@@ -3,9 +3,11 @@
 from typing import Any
 
 import pulumi_aws as aws
+from pulumi import Input
 
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.wiring.grants import READING_A_STREAM, Grant, allow
+from pulumi_fanfold.wiring.outputs import concat
 
 LISTING_STREAMS = allow("dynamodb:ListStreams", "*")  # IAM has no narrower form of it
 
@@ -28,6 +30,11 @@ def create_table(
 
 def reading_stream(table: "aws.dynamodb.Table") -> Grant:
     return allow(READING_A_STREAM, table.stream_arn) + LISTING_STREAMS
+
+
+def reading_streams_of(table_arn: Input[str]) -> Grant:
+    """It covers a stream that the table has had, or will get."""
+    return allow(READING_A_STREAM, concat(table_arn, "/stream/*"))
 
 
 def map_stream(

@@ -2,13 +2,12 @@
 
 import re
 from typing import Any
-from urllib.parse import quote
 
 import pulumi_aws as aws
 from pulumi import Input
 
 from fanfold.contract.codec import digest
-from fanfold.contract.names import WANTED_SUFFIX
+from fanfold.contract.formats import with_suffix
 from pulumi_fanfold.resources.role import create_role
 from pulumi_fanfold.resources.rule import DELIVERY_RETRIES, bus_name, create_rule
 from pulumi_fanfold.triggers.base import Trigger, identity
@@ -22,14 +21,18 @@ from pulumi_fanfold.wiring.outputs import attribute_of, when_known
 class _Rule(Trigger):
     pattern: Input[str]
     bus: Input[str] | None = None
-    template: str | None = None
-    """What EventBridge delivers, if not the bare event."""
+    suffix = ""
+    """How an object's key must end, where the pattern cannot test that."""
 
     def attach(self, intake: Intake) -> None:
         context, queue = intake.context, intake.delivery_queue()
         pattern = self._if_nearby(context, self.pattern)
         rule = create_rule(context, self.key, pattern, self.bus, intake.state)
         queue.publishers.append(("events", rule.arn))
+        transformer = None
+        if self.suffix:
+            transformer = {"input_template": with_suffix("<aws.events.event.json>", self.suffix)}
+            context.manifest.suffixes.append((rule.arn, self.suffix))
         # When an edit replaces a rule, the queue's policy forgets the old one before the new one
         # delivers. With a role of its own, the old one delivers until it is deleted.
         sending = allow("sqs:SendMessage", queue.consumer.queue.arn)
@@ -42,7 +45,7 @@ class _Rule(Trigger):
                 event_bus_name=self.bus,
                 arn=queue.consumer.queue.arn,
                 role_arn=role.arn,
-                input_transformer={"input_template": self.template} if self.template else None,
+                input_transformer=transformer,
                 retry_policy=DELIVERY_RETRIES,
                 dead_letter_config={"arn": queue.consumer.dlq.arn},
                 after=ready,
@@ -104,9 +107,7 @@ class Bucket(_Rule):
         ending = suffix.lower()
         if prefix and suffix:
             detail["object"] = {"key": _candidates(prefix, ending)}
-            self.template = (
-                f'{{"{WANTED_SUFFIX}":"{quote(ending)}","event":<aws.events.event.json>}}'
-            )
+            self.suffix = ending
         elif prefix:
             detail["object"] = {"key": [{"prefix": prefix}]}
         elif suffix:
@@ -116,7 +117,7 @@ class Bucket(_Rule):
         self.pattern = patterns.event_pattern("ff.Bucket", pattern)
         self.source = self.pattern
         super().__init__(identity(bucket), [bucket, prefix, suffix], name)
-        if self.template:
+        if self.suffix:
             # A rule and its target cannot change at once, and one without the other would start
             # work on the wrong files. So a new prefix or suffix gets a new pair.
             self.key = f"{self.kind}-{digest(self.key, prefix, ending)[:8]}"

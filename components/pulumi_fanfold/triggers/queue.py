@@ -3,6 +3,7 @@
 import pulumi_aws as aws
 
 from fanfold.contract.limits import BATCH_ENTRIES
+from pulumi_fanfold.resources.connections import connect
 from pulumi_fanfold.triggers.base import Trigger, identity
 from pulumi_fanfold.triggers.intake import Intake
 
@@ -33,11 +34,14 @@ class Queue(Trigger):
         context, added = intake.context, intake.added_queue()
         added.polled.append(self.queue)
         intake.when_ready(
-            lambda ready: context.add(
+            lambda ready: connect(
+                context,
                 aws.lambda_.EventSourceMapping,
                 self.key,
-                event_source_arn=self._if_nearby(context, self.queue.arn),
-                function_name=context.functions[added.consumer.key].arn,
+                {
+                    "event_source_arn": self._if_nearby(context, self.queue.arn),
+                    "function_name": context.functions[added.consumer.key].arn,
+                },
                 batch_size=BATCH_ENTRIES,
                 function_response_types=["ReportBatchItemFailures"],
                 enabled=context.triggers_enabled,

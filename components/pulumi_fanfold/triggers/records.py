@@ -14,7 +14,6 @@ from pulumi import Output
 
 from fanfold.contract import manifest
 from fanfold.contract.names import ANSWERS, child_name
-from fanfold.contract.streams import start_key, table_of
 from pulumi_fanfold.pulumi_internals import value_or_none
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.guard.declared import Declared
@@ -27,6 +26,7 @@ from pulumi_fanfold.wiring.outputs import awaited, when_known
 
 # A name that was too long has been cut, and has lost its double dashes.
 _TRIGGERS_NAME = re.compile(r".*--[a-z]+-[0-9a-f]{8}|((?!--).)*")
+_ENDS = ("topic", "endpoint", "eventSourceArn", "functionName")
 _EDITED_IN_PLACE = {"events": "EventRule", "bucket": "EventRule", "schedule": "Schedule"}
 
 
@@ -125,11 +125,6 @@ def _parts_of(
     """
     if main:
         yield "", [trigger.key], main
-    if trigger.kind == "stream" and source:
-        # An S3 object records when the trigger began. Its key stays the same, so deleting it
-        # under its old Pulumi name would delete the new one too.
-        key = start_key(table_of(json.loads(source)[0]))
-        yield from ((each.kind, [trigger.key], each) for each in owner.parts if each["key"] == key)
     queues = {each["url"]: each for each in owner.of_kind("Queue") if owner.is_for_a_trigger(each)}
     for part in owner.attached:
         if main and part.kind == "EventTarget" and part["rule"] == main["name"]:
@@ -153,8 +148,8 @@ def _check_distinct(component: str, sources: Mapping[Trigger, str | None]) -> No
 
 
 def _are_twins(one: Part, other: Part) -> bool:
-    """Subscriptions that differ are no twins: an update stopped between making and deleting."""
-    return (one["topic"], one["endpoint"]) == (other["topic"], other["endpoint"])
+    """Those whose ends differ are no twins: an update stopped between making and deleting."""
+    return all(one[end] == other[end] for end in _ENDS)
 
 
 def _match(

@@ -20,12 +20,13 @@ from fanfold.contract.streams import (
 )
 from pulumi_fanfold.pulumi_internals import value_or_none
 from pulumi_fanfold.resources.alarms import alarm
-from pulumi_fanfold.resources.bucket import put_object
-from pulumi_fanfold.resources.guard.kept import deployed_streams
-from pulumi_fanfold.resources.table import LISTING_STREAMS, create_table
+from pulumi_fanfold.resources.bucket import object_inputs
+from pulumi_fanfold.resources.connections import connect
+from pulumi_fanfold.resources.guard.kept import tables_followed_before
+from pulumi_fanfold.resources.table import LISTING_STREAMS, create_table, reading_streams_of
 from pulumi_fanfold.triggers.base import Trigger, identity
 from pulumi_fanfold.triggers.intake import DeliveryQueue, Intake
-from pulumi_fanfold.wiring.grants import READING_A_STREAM, Grant, allow
+from pulumi_fanfold.wiring.grants import allow
 from pulumi_fanfold.wiring.mistakes import call_deferred
 from pulumi_fanfold.wiring.outputs import after_checks, attribute_of, awaited, concat, when_known
 
@@ -79,13 +80,18 @@ class Stream(Trigger):
         context = intake.context
         queue = context.program.shared(("copier", context.name), lambda: _add_copier(intake))
         # Before those of the deployed streams, so that the next update gives the same policy.
-        queue.grants.insert(0, _reading(self.table_arn))
-        put_object(context, when_known(start_key, self.table_arn), self.key, content="")
+        queue.grants.insert(0, reading_streams_of(self.table_arn))
+        context.followed_tables.append(self.table_arn)
+        start = {"key": when_known(start_key, self.table_arn)}
+        connect(
+            context, aws.s3.BucketObjectv2, self.key, start, content="", **object_inputs(context)
+        )
         intake.when_ready(
-            lambda _: context.add(
+            lambda _: connect(
+                context,
                 aws.lambda_.EventSourceMapping,
                 self.key,
-                event_source_arn=self._if_nearby(context, self.arn),
+                {"event_source_arn": self._if_nearby(context, self.arn)},
                 function_name=context.functions[COPIER].arn,
                 starting_position="TRIM_HORIZON",
                 batch_size=STREAM_BATCH,
@@ -101,10 +107,6 @@ class Stream(Trigger):
         )
 
 
-def _reading(table_arn: Input[str]) -> Grant:
-    return allow(READING_A_STREAM, concat(table_arn, "/stream/*"))
-
-
 def _add_copier(intake: Intake) -> DeliveryQueue:
     """One function, with its queue, serves all of a component's streams."""
     context, queue = intake.context, intake.added_queue(COPIER)
@@ -113,7 +115,7 @@ def _add_copier(intake: Intake) -> DeliveryQueue:
     queue.grants += [
         LISTING_STREAMS,
         # An old mapping must catch up before it is deleted, even if its trigger has gone.
-        *(_reading(table_of(each)) for each in deployed_streams(context)),
+        *map(reading_streams_of, tables_followed_before(context)),
         # Lambda refuses a destination unless the role may write anywhere in the bucket.
         allow("s3:PutObject", concat(bucket.arn, "/*")),
         allow("s3:GetObject", concat(bucket.arn, f"/{STARTS}*")),

@@ -8,9 +8,9 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Input, Output
 
+from pulumi_fanfold.resources.connections import connect
 from pulumi_fanfold.triggers.base import Trigger, identity
 from pulumi_fanfold.triggers.intake import INTAKE, FanoutFeed, Intake, reading_fanouts
-from pulumi_fanfold.triggers.subscription import subscribe_queue
 from pulumi_fanfold.wiring import patterns
 from pulumi_fanfold.wiring.downstream import no_runs
 from pulumi_fanfold.wiring.grants import Grant
@@ -84,11 +84,13 @@ class Topic(Trigger):
 
         def subscribe(ready: Sequence[pulumi.Resource]) -> None:
             # Delivery is not raw: SNS's envelope marks the body as data, and keeps the message id.
-            subscribe_queue(
+            topic = after_checks(self._if_nearby(context, self.arn), check)
+            connect(
                 context,
+                aws.sns.TopicSubscription,
                 self.key,
-                after_checks(self._if_nearby(context, self.arn), check),
-                queue.consumer.queue.arn,
+                {"topic": topic, "endpoint": queue.consumer.queue.arn},
+                protocol="sqs",
                 redrive_policy=json_text({"deadLetterTargetArn": queue.consumer.dlq.arn}),
                 **self.subscription,
                 after=ready,

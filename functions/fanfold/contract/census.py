@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 CENSUS = "census"
 IS_LAST = "is_last"
 """True in the event of a census after which the update deletes, and asks no more."""
+REGION = "region"
+"""Where the things to count are, if a move has put the keeper elsewhere."""
 CLOSE_URL = "close_url"
 """An event with this key is no census.
 

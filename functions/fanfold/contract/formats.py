@@ -7,6 +7,7 @@ It gets the lowest format number whose readers would not misread it.
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
+from urllib.parse import quote, unquote
 
 from fanfold.contract import tasks
 from fanfold.contract.codec import dumps, loads
@@ -95,6 +96,19 @@ _STARTED = {"started": True}
 
 def is_ours(stored: Any) -> bool:
     return isinstance(stored, dict) and "_fanfold" in stored
+
+
+def with_suffix(event_text: str, suffix: str) -> str:
+    """A bucket's event, with how its key must end. EventBridge fills this in as a template."""
+    return f'{{"_fanfold":{dumps({"v": FORMAT_3, "suffix": quote(suffix)})},"event":{event_text}}}'
+
+
+def read_suffix(stored: Any) -> tuple[Any, str] | None:
+    """The event and the suffix, if `with_suffix` wrote this."""
+    match stored:
+        case {"_fanfold": {"suffix": str(suffix)} as book, "event": event} if _checked(book):
+            return event, unquote(suffix)
+    return None
 
 
 def encode(message: Message, payload_text: str) -> str:

@@ -156,6 +156,8 @@ class Manifest:
     loop: Loop | None = None
     trigger_buckets: Sequence[str] = ()
     """The names of the buckets in its `ff.Bucket` triggers."""
+    suffixes: Mapping[str, str] = field(default_factory=dict)
+    """How a key must end, by the ARN of each bucket's rule that cannot test that itself."""
     watches: Sequence[Watch] = ()
     v: int = MANIFEST_FORMAT
     """The format in which it was stored, which tells how old the component's functions are."""

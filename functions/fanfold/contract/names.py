@@ -17,8 +17,6 @@ KEEPER = f"{RESERVED}keeper"
 VISITS, FLOW_TAG = f"{RESERVED}visits", "fanfold:flow"
 # A callback's functions behind its `answers=`.
 ANSWERS, ANSWER_URL = f"{RESERVED}answers", f"{RESERVED}answer-url"
-# The field in which a bucket's rule says, percent-encoded, how the key of its event must end.
-WANTED_SUFFIX = "fanfold.suffix"
 
 
 def slug(text: str, limit: int) -> str:

@@ -15,6 +15,10 @@ STARTS = "streams/"
 # The function logs this word, with the ARN of a stream or of its queue, while it is behind with
 # that. Lambda tells nobody its position in a stream, so an update looks for these lines.
 BEHIND = "behind"
+# It logs this word, with a stream's digest and a sequence number, when it has finished a batch.
+COPIED_UP_TO = "copied_up_to"
+# A record's time is approximate, and comes from another clock than that of S3 or of a function.
+CLOCK_MARGIN = 60
 
 
 class StreamConfig(NamedTuple, Generic[Text]):

@@ -122,6 +122,10 @@ def partition(group: str, page: int) -> str:
     return f"{PAGE_ROWS}{group}#{page}"
 
 
+def group_of_row(row: Row) -> str:
+    return str(row["pk"].split("#")[1])
+
+
 def row_key(table: Table, group: str, position: int, suffix: str = "") -> tuple[str, str]:
     return partition(group, table.cloud.sizes.page_of(position)), f"{position:09}{suffix}"
 
@@ -154,6 +158,14 @@ def count_entries(row: Row) -> int:
     if "bundle" in row:
         return sum(stop - start for start, stop in loads(row["spans"]))
     return len(loads(row["entries"]))
+
+
+def has_only_the_input(row: Row) -> bool:
+    """Whether the row brings only the list's input.
+
+    Such a row does not open its group, because the deadline counts from the first item to arrive.
+    """
+    return "provenance" in row and "statuses" not in row and not count_entries(row)
 
 
 def entries_of(row: Row) -> list[Entry]:

@@ -64,5 +64,6 @@ def _manifest(stored: Mapping[str, Any]) -> Manifest:
         homes=each_as(Target, "homes"),
         steps=stored["steps"],
         join=stored["join"] and Join(**stored["join"]),
+        suffixes=stored["suffixes"],
         watches=[Watch(**each) for each in stored["watches"]],
     )

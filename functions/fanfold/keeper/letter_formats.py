@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from fanfold.contract.codec import json_or_text
 from fanfold.contract.configs import StepConfig
-from fanfold.contract.formats import decode, is_ours
+from fanfold.contract.formats import decode, is_ours, with_suffix
 from fanfold.contract.kinds import Payload
 from fanfold.contract.manifest import Exit, Manifest
 from fanfold.contract.message import Message
@@ -107,6 +107,11 @@ class _Reader:
                 self.function = self._key_of(arn.split(":")[6])
                 self.error, self.body = str(failure_in(self.body)), self.body["requestPayload"]
                 self._read_invocation(request)
+            case _ if suffix := self.manifest.suffixes.get(self.notes.get("RULE_ARN", "")):
+                # EventBridge has kept the event as it was before the rule's template.
+                text = with_suffix(self.received["Body"], suffix)
+                self.received, self.body = {**self.received, "Body": text}, json_or_text(text)
+                self._read_record()
             case _ if "RULE_ARN" in self.notes and self._is_of_a_route():
                 self._read_routed()
             case {"Payload": text} | {"MessageBody": text} if "SCHEDULE_ARN" in self.notes:

@@ -9,6 +9,7 @@ from fanfold.contract.errors import Refused, describe
 from fanfold.contract.removal import RELEASE_KEY, RELEASE_SECONDS, REMOVAL
 from fanfold.execution.runtime import Runtime
 from fanfold.keeper.census import take_census
+from fanfold.keeper.region import Region
 
 
 def release(runtime: Runtime) -> None:
@@ -27,7 +28,7 @@ def check_removal(runtime: Runtime, change: Mapping[str, Any]) -> None:
     try:
         if _is_released(runtime):
             return
-        counts = take_census(runtime.cloud, [each.question for each in works], is_last=True)
+        counts = take_census(Region(runtime.cloud), [w.question for w in works], is_last=True)
         reasons = [each.describe(n) for each, n in zip(works, counts, strict=True) if n]
     except Exception as error:
         reasons = [f"It may hold work, which could not be counted: {describe(error)}."]

@@ -6,10 +6,11 @@ A schedule starts each sweep. A sweep may be repeated or cut short, and the next
 from collections.abc import Callable
 from typing import Any
 
-from fanfold.contract.census import CENSUS, CLOSE_URL, IS_LAST, PUBLIC_STATEMENTS
+from fanfold.contract.census import CENSUS, CLOSE_URL, IS_LAST, PUBLIC_STATEMENTS, REGION
 from fanfold.contract.codec import dumps
 from fanfold.contract.configs import GIVE_BACK
-from fanfold.contract.errors import Unfinished, error_code
+from fanfold.contract.errors import Failed, Unfinished, error_code
+from fanfold.contract.failure import Failure
 from fanfold.contract.removal import RELEASE
 from fanfold.execution import queued_messages
 from fanfold.execution.pauses import read_pause
@@ -19,6 +20,7 @@ from fanfold.keeper.component import Component
 from fanfold.keeper.letters import sweep_letters
 from fanfold.keeper.metrics import check_metrics
 from fanfold.keeper.paused import keep_messages
+from fanfold.keeper.region import Region
 from fanfold.keeper.removal import check_removal, release
 from fanfold.keeper.stalled import save_stalled_messages
 
@@ -29,7 +31,8 @@ _MOST_INVOCATIONS = 12
 def start(runtime: Runtime) -> Callable[[Any], Any]:
     def serve(event: Any) -> Any:
         if CENSUS in event:
-            return take_census(runtime.cloud, event[CENSUS], event.get(IS_LAST, False))
+            region = Region(runtime.cloud, event.get(REGION, ""))
+            return take_census(region, event[CENSUS], event.get(IS_LAST, False))
         if "tf" in event:
             return check_removal(runtime, event["tf"])
         if RELEASE in event:
@@ -57,7 +60,11 @@ def _give_back(runtime: Runtime, event: Any) -> None:
     """A queued run's turn has come, or it has ended without one."""
     if not event["discard"]:
         manifest = Component(runtime).manifest
-        queued_messages.give_back(runtime.sender, event[GIVE_BACK], manifest.homes, manifest.entry)
+        try:
+            homes, entry = manifest.homes, manifest.entry
+            queued_messages.give_back(runtime.sender, event[GIVE_BACK], homes, entry)
+        except Failed as error:  # Lambda would report it to the watcher by its class's name
+            raise Failure.of(error).as_error() from error
     queued_messages.discard(runtime.objects, event[GIVE_BACK])
 
 

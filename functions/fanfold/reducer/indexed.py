@@ -39,24 +39,16 @@ def checked_pages(head: Row) -> tuple[int, list[int]]:
     return full, failing
 
 
-def _has_only_the_input(row: Row) -> bool:
-    """Whether the row brings only the list's input.
-
-    Such a row does not open its group, because the deadline counts from the first item to arrive.
-    """
-    return "provenance" in row and "statuses" not in row and not pages.count_entries(row)
-
-
 class IndexedGroups(Groups):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._run = RunStatus(self.heads)
 
     def subject_of(self, row: Row) -> str:
-        return str(row["pk"].split("#")[1])
+        return pages.group_of_row(row)
 
     def notice_subject(self, subject: str, rows: Sequence[Row]) -> None:
-        if not (rows := [row for row in rows if not _has_only_the_input(row)]):
+        if not (rows := [row for row in rows if not pages.has_only_the_input(row)]):
             return
         head = self._count_rows(subject, rows)
         if head["state"] == OPEN and self.heads.has_expired(head):

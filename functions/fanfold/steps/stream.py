@@ -9,12 +9,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fanfold.aws.table import Table
-from fanfold.contract.codec import dumps, loads
+from fanfold.contract.codec import digest, dumps, loads
 from fanfold.contract.errors import Failed, error_code, raise_first
 from fanfold.contract.failure import Failure
 from fanfold.contract.limits import BATCH_ENTRIES, DAY
 from fanfold.contract.message import Message
-from fanfold.contract.streams import BEHIND, KEPT_BATCHES, StreamConfig, start_key, table_of
+from fanfold.contract.streams import (
+    BEHIND,
+    CLOCK_MARGIN,
+    COPIED_UP_TO,
+    KEPT_BATCHES,
+    StreamConfig,
+    start_key,
+    table_of,
+)
 from fanfold.delivery.changes import from_change
 from fanfold.delivery.sqs_batch import SqsBatch
 from fanfold.execution.runner import Runner
@@ -23,8 +31,6 @@ from fanfold.execution.work import Work
 from fanfold.transport.envelopes import from_record
 
 _Json = Mapping[str, Any]
-# A record's time is approximate, and comes from another clock than S3's.
-_CLOCK_MARGIN = 60
 # Lambda polls a stream four times a second, and a cold start takes about one.
 _BEHIND_SECONDS = 10
 # A stream can repeat a record for a day.
@@ -96,6 +102,7 @@ class Copier:
                 self._log_failure(changes[0], error)
                 _log_behind(self._runtime, records[0])
                 return {"batchItemFailures": [{"itemIdentifier": changes[0].payload["sequence"]}]}
+        self._log_copied(records[-1])
         return {"batchItemFailures": []}
 
     def set_aside(self, key: str) -> bool:
@@ -103,8 +110,10 @@ class Copier:
         runtime = self._runtime
         try:
             if (kept := runtime.objects.get(key)) is not None:  # S3 may repeat its notice
-                for change in self._new_changes(loads(loads(kept)["payload"])["Records"]):
+                records = loads(loads(kept)["payload"])["Records"]
+                for change in self._new_changes(records):
                     self._work.give_up(change, _NOT_COPIED)
+                self._log_copied(records[-1])
                 runtime.objects.delete(key)
         except Exception as error:
             self._log_failure(Message(key, key), error)
@@ -130,7 +139,7 @@ class Copier:
                 if error_code(error) != "404":
                     raise
                 return 0  # a repeat does less harm than a loss
-            self._starts[stream] = written.timestamp() - _CLOCK_MARGIN
+            self._starts[stream] = written.timestamp() - CLOCK_MARGIN
         return self._starts[stream]
 
     def _send(self, changes: Sequence[Message]) -> None:
@@ -144,6 +153,11 @@ class Copier:
                 raise error
             self._log_failure(changes[number], error)
             self._work.give_up(changes[number], failure)
+
+    def _log_copied(self, last: _Json) -> None:
+        stream, sequence = digest(last["eventSourceARN"]), last["dynamodb"]["SequenceNumber"]
+        line = {"fanfold": COPIED_UP_TO, "stream": stream, "sequence": sequence}
+        self._runtime.cloud.log(dumps(line))
 
     def _log_failure(self, message: Message, error: Exception) -> None:
         self._runtime.log(message, 0, outcome="failed", error=Failure.of(error).kind)

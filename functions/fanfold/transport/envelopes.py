@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote_plus
 
-from fanfold.contract import ids, names
+from fanfold.contract import ids
 from fanfold.contract.codec import as_payload, digest, dumps, json_or_text, loads, search
 from fanfold.contract.configs import StepConfig
 from fanfold.contract.errors import Refused
-from fanfold.contract.formats import decode, is_ours
+from fanfold.contract.formats import decode, is_ours, read_suffix
 from fanfold.contract.kinds import Payload
 from fanfold.contract.limits import EVENT_RESOURCE_CHARACTERS, MAX_ID_CHARACTERS
 from fanfold.contract.message import Attempts, GivenId, Message, Scope, check_id
@@ -75,7 +75,11 @@ def from_invocation(event: Any, request_id: str, config: StepConfig) -> Message:
 def from_record(record: Mapping[str, Any], *, trusted: bool) -> list[Message]:
     """The messages in an SQS record. Only a queue of ours is trusted to hold bookkeeping."""
     body = json_or_text(record["body"])
-    if trusted and is_ours(body):
+    if trusted and (wanted := read_suffix(body)):
+        event, suffix = wanted
+        messages = unwrap(event, record["messageId"])
+        messages = [each for each in messages if each.payload["key"].lower().endswith(suffix)]
+    elif trusted and is_ours(body):
         messages = _unbundled(decode(body, record["messageId"]))
     else:
         messages = unwrap(body, record["messageId"])
@@ -135,11 +139,6 @@ def unwrap(body: Any, delivery_id: str) -> list[Message]:
             return [_with_attributes(each, attributes)._replace(broadcast=topic) for each in inner]
         case {"Service": "Amazon S3", "Event": "s3:TestEvent"}:
             return []
-        case {names.WANTED_SUFFIX: str(suffix), "event": {"detail": detail} as event} if (
-            found := _object(detail)
-        ):
-            is_wanted = found["key"].lower().endswith(unquote_plus(suffix))
-            return unwrap(event, delivery_id) if is_wanted else []
         case {"Records": [_, *_] as records}:
             notices = [_s3_notice(each, f"{delivery_id}-{n}") for n, each in enumerate(records)]
             if all(notices):

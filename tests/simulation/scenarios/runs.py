@@ -72,7 +72,7 @@ class Runs(Story):
         self._check_runs(letters, may_wait=True)
         if self.cancels and self.random.random() < 0.3:
             self._cancel(self.random.choice(list(self.sent)))
-        self.aws.run(_DELAY_SECONDS + 600)
+        self.aws.rest(_DELAY_SECONDS + 600)
         letters = self.aws.dead_letters()
         self.letters += letters
         self._check_runs(letters, may_wait=False)

@@ -94,8 +94,6 @@ class EditsUntilRemoved(Edits):
     def __init__(self, aws):
         super().__init__(aws, is_paused=False)
         self.script.story = self  # handlers run before this constructor returns
-        # Nothing tells the guard that Lambda itself has stopped polling, as before a late replay.
-        aws.pace = aws.pace._replace(replay_seconds=0)
         world, random, functions = self.world, self.random, aws.stack.client("lambda")
         parts = deployed(aws, START).of_kind("EventSourceMapping")
         [part] = [each for each in parts if ":dynamodb:" in each["eventSourceArn"]]
@@ -114,6 +112,8 @@ class EditsUntilRemoved(Edits):
         world.later(random.choice((30, 300, 3000)), let_run, True)
         world.pass_time(20)  # the last edit has been made
         while holds_work(aws, START, [part]):
+            is_excused = aws.faults.harm or world.now < world.start + 3 * 3600
+            require(is_excused, "a stream that has been copied cannot be removed")
             world.pass_time(random.choice((20, 600)))
         world.note("an update deletes the stream's mapping")
         mapping.enable(False)
@@ -151,7 +151,7 @@ SCENARIOS = {
 
 SABOTAGE = {
     "unread-changes": Sabotage(
-        lambda: patch.dict("fanfold.keeper.census._SIGNS", unread_changes=lambda *_: False),
+        lambda: patch("fanfold.keeper.census.watch_stream", return_value=None),
         "stream, removed",
         "are lost",
     ),

@@ -9,6 +9,7 @@ from fanfold_tools.memory.blueprint import Blueprint, Function, Json
 from fanfold_tools.memory.errors import Abort, AwsError, NotModelled
 from fanfold_tools.memory.sandbox import Sandbox
 from fanfold_tools.memory.services.dynamodb import DynamoDB
+from fanfold_tools.memory.services.dynamodb_streams import DynamoDBStreams
 from fanfold_tools.memory.services.events import EventBridge
 from fanfold_tools.memory.services.lambda_ import Lambda
 from fanfold_tools.memory.services.metrics import Metrics
@@ -47,6 +48,7 @@ class Account(Backbone):
             "events": self.events,
             "s3": self.s3,
             "dynamodb": self.dynamodb,
+            "dynamodbstreams": DynamoDBStreams(self, self.dynamodb.streams),
             "logs": self.logs,
             "cloudwatch": Metrics(self.world, self.sqs),
             "ssm": SSM(),

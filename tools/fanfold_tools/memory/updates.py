@@ -7,6 +7,7 @@ from graphlib import TopologicalSorter
 from random import Random
 from typing import Any
 
+from fanfold.contract.names import KEEPER
 from fanfold_tools.memory.account import Account
 from fanfold_tools.memory.blueprint import CONFIG_DEFAULTS, Blueprint
 from fanfold_tools.mock_engine import stand_ins
@@ -14,6 +15,7 @@ from fanfold_tools.mock_engine.deployment import DeployError, Deployment, Resour
 from fanfold_tools.mock_engine.engine import run_program
 from fanfold_tools.mock_engine.naming import NAMING, invent
 from fanfold_tools.mock_engine.project import Program
+from fanfold_tools.testing.answers import lambda_name
 from pulumi_fanfold.resources.guard.deployed import REMINDER
 
 # AWS cannot change these inputs in place. A change of name or of region replaces a resource too.
@@ -105,10 +107,9 @@ class State:
             self._invoke(check.inputs["functionName"], json.dumps({"tf": change}))
 
     def _invoke(self, arn: str, event: str) -> str:
-        # Nothing has changed yet, so a keeper that a rename replaces answers for its successor.
-        ending = "-".join(arn.split("-")[-3:])  # its bucket's digest, and its key
-        arn = next((name for name in self._account.lambda_.functions if name.endswith(ending)), arn)
-        request = {"FunctionName": arn, "Payload": event}
+        # Nothing has changed yet, so a keeper that will be replaced answers for its successor.
+        deployed = [each.outputs["name"] for each in self.deployment.of_type("Function")]
+        request = {"FunctionName": _predecessor(lambda_name(arn), deployed), "Payload": event}
         answer = self._account.call(None, "lambda", "invoke", request)
         text: str = answer["Payload"].read().decode()
         if "FunctionError" in answer:
@@ -136,6 +137,15 @@ class State:
 
 def _name(deployment: Deployment) -> tuple[str, str]:
     return deployment.project, deployment.stack
+
+
+def _predecessor(function: str, deployed: Sequence[str]) -> str:
+    """A keeper's name has its component's, which a move keeps, and a digest that a rename keeps."""
+    component, bucket, *_ = function.rsplit("-", 3)
+    keepers = [each for each in deployed if each.endswith(KEEPER) and function.endswith(KEEPER)]
+    renamed = (each for each in keepers if each.rsplit("-", 3)[1] == bucket)
+    moved = (each for each in keepers if each.rsplit("-", 3)[0] == component)
+    return next(renamed, None) or next(moved, function)
 
 
 def _is_removal_check(resource: Resource) -> bool:

@@ -115,7 +115,10 @@ class Reducer(Component):
             else context.settings.for_helper("handler", None)
         )
         consumer = timer_queue(context, "join", LAMBDA_MAX_TIMEOUT, memory=512)
-        async_functions.share_queue(consumer)
+        # Lambda's record of a failure has no format number. If the stack went back to 0.2.0, an
+        # `All` would set it aside, but another strategy would take it for a member.
+        if isinstance(strategy, All):
+            async_functions.share_queue(consumer)
         spec = FunctionSpec("handler", "step", settings, handler, context.to)
         peers = {"handler": async_functions.add(spec, context.downstream)}
 

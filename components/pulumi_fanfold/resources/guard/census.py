@@ -7,22 +7,16 @@ from typing import Any, NamedTuple
 
 import pulumi
 
-from fanfold.contract.census import CENSUS, IS_LAST, QUIET_SECONDS, Question, Subject, Work
-from fanfold.contract.codec import digest
+from fanfold.contract.census import CENSUS, IS_LAST, QUIET_SECONDS, REGION, Question, Subject, Work
 from fanfold.contract.limits import LAMBDA_MAX_TIMEOUT
-from fanfold.contract.names import FLOW_TAG, VISITS, child_name
+from fanfold.contract.names import FLOW_TAG, VISITS
 from fanfold.contract.streams import BEHIND, COPIER, KEPT_BATCHES, table_of
-from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.guard.deployed import Deployed, Part
 from pulumi_fanfold.resources.place import Provider
-from pulumi_fanfold.wiring.grants import Grant, allow
-from pulumi_fanfold.wiring.outputs import when_known
 
 _LONGEST_WATCH = LAMBDA_MAX_TIMEOUT - QUIET_SECONDS
 # A copier's invocation takes up to a minute, and Lambda waits up to a minute to try it again.
 _COPIER_WATCH = 60 + QUIET_SECONDS
-# A child's name that is too long is cut, but keeps at least this much of its component's.
-_NAME_KEPT = 40
 _REDRIVE = "Redrive or drop them with `fanfold dlq`."
 _WAIT_OR_CANCEL = "Wait until they have started, or end them with `fanfold cancel`."
 
@@ -34,11 +28,14 @@ class AtRisk(NamedTuple):
     bucket: str
     keeper: str | None
     """Its ARN."""
+    region: str
+    """Where the work is. It is empty if that is not known, since there is no keeper."""
     works: Sequence[Work]
 
     @classmethod
     def of(cls, owner: Deployed, works: Sequence[Work]) -> "AtRisk":
-        return cls(owner.name, owner.bucket, owner.keeper["arn"] if owner.keeper else None, works)
+        keeper = owner.keeper["arn"] if owner.keeper else None
+        return cls(owner.name, owner.bucket, keeper, keeper.split(":")[3] if keeper else "", works)
 
 
 def possible_work(owner: Deployed, doomed: Collection[Part], watch_survivors: bool) -> list[Work]:
@@ -144,8 +141,10 @@ def _in_transit(owner: Deployed, deleted: Sequence[Part], watch_survivors: bool)
             yield Work(label, "", remedy, traffic)
 
 
-async def count(keeper: str, provider: Provider, works: Sequence[Work], is_last: bool) -> list[int]:
-    event = {CENSUS: [each.question for each in works], IS_LAST: is_last}
+async def count(
+    keeper: str, provider: Provider, region: str, works: Sequence[Work], is_last: bool
+) -> list[int]:
+    event = {CENSUS: [each.question for each in works], REGION: region, IS_LAST: is_last}
     answer = await ask_keeper(keeper, provider, event)
     return [int(each) for each, _ in zip(answer, works, strict=True)]
 
@@ -158,30 +157,3 @@ async def ask_keeper(keeper: str, provider: Provider, event: object) -> Any:
         pulumi.InvokeOptions(provider=provider, version=version("pulumi-aws")),
     )
     return json.loads(answer["result"])
-
-
-def census_grant(context: Context) -> Grant:
-    """What a keeper needs to count work. Its ARNs are patterns, to cover removed parts too."""
-
-    def statements(bucket: str, arn: str) -> object:
-        # After a rename with an alias, the parts that were kept still have the old name.
-        names = dict.fromkeys([child_name(context.name), bucket.partition("--bucket")[0]])
-        patterns = [f"{n}--*" if len(n) <= _NAME_KEPT else f"{n[:_NAME_KEPT]}*" for n in names]
-        functions = f"*-{digest(bucket)[:8]}-*"
-
-        def reading(action: str, service: str, *resources: str) -> Grant:
-            return allow(action, [arn.replace(":*:", f":{service}:") + each for each in resources])
-
-        grant = reading("sqs:GetQueueAttributes", "sqs", *(f"*{each}" for each in patterns))
-        grant += reading("logs:FilterLogEvents", "logs", f"log-group:/aws/lambda/{functions}")
-        if kind in ("Reducer", "Callback", "Runs", "ComposablePipeline", "Parallel"):
-            grant += reading("dynamodb:Scan", "dynamodb", *(f"table/*{each}" for each in patterns))
-        if kind == "Delay":
-            # IAM has no narrower form of it.
-            grant += allow("scheduler:ListSchedules", "*")
-        if kind == "LoopingStateMachine":
-            grant += reading("states:ListExecutions", "states", f"stateMachine:{functions}")
-        return grant.statements
-
-    kind = context.children.parent.pulumi_resource_type.rpartition(":")[2]
-    return Grant(when_known(statements, context.bucket.bucket, context.place.arn("*")))

@@ -48,7 +48,7 @@ class Declared:
         opts: pulumi.ResourceOptions,
         state: State,
     ) -> None:
-        self._component, self.name, self._parent, self._state = component, name, opts.parent, state
+        self._component, self.name, self._parent, self.state = component, name, opts.parent, state
         names = {name, *map(_name_in, opts.aliases or ())}
         self.namesakes = [each for each in state.components if each.name in names]
         """Deployed components with its name or an alias. A constructor cannot await `deployed`."""
@@ -97,7 +97,7 @@ class Declared:
 
     async def former(self, child: Child) -> Part | None:
         """What the engine will take for the same resource, by its own rule for aliases."""
-        if not (state := self._state):
+        if not (state := self.state):
             return None
         for path, parent in map(split_urn, await self.urns):
             for name in child.names:
@@ -107,10 +107,16 @@ class Declared:
         return None
 
     async def deployed(self) -> Deployed | None:
-        """The component as it was before this update, if it keeps that one's bucket."""
+        """The component as it was before this update, if it takes over that one's bucket."""
         await self._component.urn.future()
         bucket = await self.former(self.children[0])
-        return next((each for each in self._state.components if bucket in each.parts), None)
+        return next((each for each in self.state.components if bucket in each.parts), None)
+
+    @property
+    def undecided_kinds(self) -> set[str]:
+        """The kinds of child, such as "Queue", of which one does not know its former self yet."""
+        aliased = {each.type.rpartition(":")[2] for each in self.children if each.has_late_alias}
+        return aliased | set(self.context.children.later.values())
 
     async def successions(self) -> dict[Part, Child]:
         return {part: child for child in self.children if (part := await self.former(child))}
@@ -155,7 +161,7 @@ class Declared:
         wiring = str([f["environment"] for f in owner.of_kind("Function") if f["arn"] in readers])
         return any(
             f'"{topic["arn"]}":"{fanout.bucket}"' in wiring
-            for fanout in self._state.components
+            for fanout in self.state.components
             for topic in fanout.of_kind("Topic")
             if topic.name not in self.context.fanout_topics
         )
@@ -163,6 +169,7 @@ class Declared:
     async def surviving_arns(self) -> set[str]:
         """Wait for every child, and return their ARNs. A preview leaves out new children."""
         arns = set()
+        await asyncio.gather(*self.context.children.later)
         for child in list(self.children):
             outputs = vars(child.resource)
             if "id" in outputs and (await value_if_known(outputs["id"]))[0] and "arn" in outputs:

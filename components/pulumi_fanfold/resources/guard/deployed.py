@@ -1,19 +1,20 @@
 """The components in the stack's state, as its last update left them."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from fanfold.contract.codec import digest
 from fanfold.contract.names import KEEPER, RESERVED, slug
 from fanfold.contract.storage import MANIFEST_KEY
 from fanfold.contract.streams import COPIER
 
 REMINDER = "fanfold:guard:Replaced"
 _COMPONENT = "fanfold:index:"
+_KEEPERS_NAME = re.compile(f".*-[0-9a-f]{{8}}-{KEEPER}")
 _ATTACHED_BY = {
     "EventTarget": "rule",
     "Invocation": "functionName",
@@ -27,6 +28,11 @@ def split_urn(urn: str) -> tuple[str, str]:
     """All that comes before the name, which ends with the types, and the name."""
     *path, name = urn.split("::", 3)
     return "::".join(path), name
+
+
+def output_name(argument: str) -> str:
+    """The state's name for one of a resource's arguments, such as "functionName"."""
+    return argument[0] + argument.title().replace("_", "")[1:]
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +97,10 @@ class Deployed:
 
     @property
     def keeper(self) -> Part | None:
-        ending = f"-{digest(self.bucket)[:8]}-{KEEPER}"
-        return next((f for f in self.of_kind("Function") if f["name"].endswith(ending)), None)
+        """After a move that stopped, it may still be named after the bucket before."""
+        return next(
+            (f for f in self.of_kind("Function") if _KEEPERS_NAME.fullmatch(f["name"])), None
+        )
 
     def label(self, part: Part) -> str:
         """The name in config of the function that the part belongs to, such as "order.charge"."""

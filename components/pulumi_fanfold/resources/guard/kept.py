@@ -1,6 +1,7 @@
 """What a component keeps from its last update, though a new one would be made without it."""
 
 from fanfold.contract.names import child_name
+from fanfold.contract.streams import table_of
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.guard.declared import Declared
 from pulumi_fanfold.resources.guard.deployed import Deployed
@@ -21,10 +22,10 @@ def namesakes(context: Context) -> list[Deployed]:
     return declared.namesakes if declared else []
 
 
-def deployed_streams(context: Context) -> list[str]:
-    """The ARNs of the streams that the component's triggers read until the update ends."""
+def tables_followed_before(context: Context) -> list[str]:
+    """The ARNs of the tables whose streams the component's triggers read until the update ends."""
     return [
-        part["eventSourceArn"]
+        table_of(part["eventSourceArn"])
         for owner in namesakes(context)
         for part in owner.of_kind("EventSourceMapping")
         if owner.is_for_a_trigger(part) and ":dynamodb:" in part["eventSourceArn"]

@@ -16,11 +16,11 @@ from fanfold.contract.removal import RELEASE, RELEASE_KEY, REMOVAL
 from pulumi_fanfold import pulumi_internals
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.guard.census import ask_keeper, possible_work
-from pulumi_fanfold.resources.guard.deployed import Deployed, Part
+from pulumi_fanfold.resources.guard.deployed import Deployed, Part, output_name
 from pulumi_fanfold.resources.guard.kept import namesakes
 from pulumi_fanfold.resources.place import Provider
 from pulumi_fanfold.wiring.grants import Grant, allow
-from pulumi_fanfold.wiring.outputs import when_known
+from pulumi_fanfold.wiring.outputs import awaited, when_known
 
 # What `possible_work` reads of each kind of child, besides its tags.
 _READ = {
@@ -45,11 +45,15 @@ def create_removal_check(context: Context) -> None:
         return
     children = context.children
     kind = children.parent.pulumi_resource_type.rpartition(":")[2]
-    facts = [
-        (each.pulumi_resource_name, each.pulumi_resource_type, _facts(each, inputs))
-        for each, inputs in children.inputs.items()
-        if type(each).__name__ in _READ
-    ]
+
+    def input_of_all(_later: object) -> Any:
+        facts = [
+            (each.pulumi_resource_name, each.pulumi_resource_type, _facts(each, inputs))
+            for each, inputs in children.inputs.items()
+            if type(each).__name__ in _READ
+        ]
+        return when_known(_input, context.name, kind, facts)
+
     opts = children.options(after=children.all)
     opts.deleted_with = pulumi_internals.stack_resource()
     # Changing an option invokes nothing, so this works even if the keeper does not.
@@ -58,7 +62,7 @@ def create_removal_check(context: Context) -> None:
     aws.lambda_.Invocation(
         child_name(context.name, "removal-check"),
         function_name=keeper.name,
-        input=when_known(_input, context.name, kind, facts),
+        input=when_known(input_of_all, [awaited(each) for each in children.later]),
         lifecycle_scope="CRUD",
         opts=opts,
     )
@@ -75,7 +79,7 @@ def _facts(child: pulumi.Resource, inputs: dict[str, Any]) -> dict[str, Any]:
 
 def _input(name: str, kind: str, facts: list[tuple[str, str, dict[str, Any]]]) -> str:
     parts = [
-        Part(f"urn::::{type_}::{child}", type_, {_camel(key): given[key] for key in given})
+        Part(f"urn::::{type_}::{child}", type_, {output_name(k): given[k] for k in given})
         for child, type_, given in facts
     ]
     destinations = {
@@ -85,10 +89,6 @@ def _input(name: str, kind: str, facts: list[tuple[str, str, dict[str, Any]]]) -
     }
     whole = Deployed(name, kind, parts, [], destinations)
     return json.dumps({REMOVAL: possible_work(whole, {*parts}, watch_survivors=False)})
-
-
-def _camel(key: str) -> str:
-    return key[0] + key.title().replace("_", "")[1:]
 
 
 def reading_releases(context: Context) -> Grant:

@@ -143,12 +143,12 @@ class Update:
         for component in self.declared:
             successions = await component.successions()
             # A trigger's aliases are not known yet, so its parts are left to the second check.
-            undecided = {each.type for each in component.children if each.has_late_alias}
+            undecided = component.undecided_kinds
             owners = {owner_of.get(part) for part in successions}
             self._kept |= {
                 part
                 for part, owner in owner_of.items()
-                if owner in owners and part.type in undecided and owner.is_for_a_trigger(part)
+                if owner in owners and part.kind in undecided and owner.is_for_a_trigger(part)
             }
             for part, child in successions.items():
                 self._taken_over.add(part)
@@ -229,31 +229,30 @@ class Update:
     async def _losses(self, at_risk: AtRisk, has_changed: bool) -> list[Refusal]:
         if not (works := self._not_discarded(at_risk.component, at_risk.works)):
             return []
+        if at_risk in self._replaced and not (at_risk.keeper or has_changed):
+            return []  # a move stopped between two keepers, so the second check asks the new one
         try:
             keeper = await self._keeper_of(at_risk, has_changed)
             pulumi.log.info(
                 f"Checking that no work is left in what {at_risk.component} would lose."
             )
             provider = await self._provider_for(keeper.split(":")[4])
-            counts = await count(keeper, provider, works, is_last=has_changed)
+            counts = await count(keeper, provider, at_risk.region, works, is_last=has_changed)
         except Exception as error:
-            # An update that ran to its end has deleted the keeper too, if it moved the component.
-            if at_risk in self._replaced and "ResourceNotFoundException" in str(error):
-                return []
             labels = sorted({each.label for each in works})
             reason = f"{', '.join(labels)} may hold work, which could not be counted: {error}"
             return [(label, reason) for label in labels]
         return [(each.label, each.describe(n)) for each, n in zip(works, counts, strict=True) if n]
 
     async def _keeper_of(self, at_risk: AtRisk, has_changed: bool) -> str:
-        if not at_risk.keeper:
-            raise LookupError(_NO_KEEPER)
         for component in self.declared if has_changed else ():
-            # A rename keeps the bucket, and has replaced the keeper by now.
-            _, bucket = await pulumi_internals.value_if_known(component.context.bucket.bucket)
-            if bucket == at_risk.bucket:
+            # A rename or a move has replaced the keeper by now.
+            former = await component.deployed()
+            if former and former.bucket == at_risk.bucket:
                 arn = component.context.functions[KEEPER].arn
                 return str((await pulumi_internals.value_if_known(arn))[1])
+        if not at_risk.keeper:
+            raise LookupError(_NO_KEEPER)
         return at_risk.keeper
 
     async def _provider_for(self, account: str) -> pulumi.ProviderResource | None:

@@ -3,7 +3,6 @@
 import base64
 import json
 import math
-import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -20,7 +19,7 @@ from fanfold_tools.memory.faults import delivering
 from fanfold_tools.memory.services.patterns import matches
 from fanfold_tools.memory.services.queue import Queue, Queued
 from fanfold_tools.memory.services.s3 import S3
-from fanfold_tools.memory.services.streams import Stream, age_of
+from fanfold_tools.memory.services.streams import Stream, age_of, shard_of
 from fanfold_tools.memory.world import Turn
 from fanfold_tools.testing.aws_rules import kept_batch
 
@@ -213,7 +212,7 @@ class StreamMapping(Mapping):
             self._wake(shard)
 
     def _shard_of(self, record: Json) -> int:
-        return zlib.crc32(repr(record["dynamodb"]["Keys"]).encode()) % len(self._shards)
+        return shard_of(record, len(self._shards))
 
     def _record(self, record: Json) -> None:
         if self._wants(record):

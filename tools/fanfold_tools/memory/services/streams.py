@@ -1,6 +1,7 @@
 """A table's stream, whose records are as Lambda gives them to a function."""
 
 import base64
+import zlib
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -25,15 +26,15 @@ class Stream:
     def __init__(self, world: World, arn: str, view: str) -> None:
         self._world, self._arn, self._view = world, arn, view
         self._records: deque[Json] = deque()
-        self._sequence = _FIRST_SEQUENCE
+        self.sequence = _FIRST_SEQUENCE
         self.readers: list[Callable[[Json], None]] = []
 
     def add(self, keys: Json, old: Json | None, new: Json | None, *, has_expired: bool) -> None:
-        self._sequence += 1
+        self.sequence += 1
         images = {"NewImage": new, "OldImage": old}
         items = {"Keys": keys} | {n: item for n in _IMAGES[self._view] if (item := images[n])}
         record = {
-            "eventID": digest(self._arn, self._sequence),
+            "eventID": digest(self._arn, self.sequence),
             "eventName": "REMOVE" if new is None else "MODIFY" if old else "INSERT",
             "eventVersion": "1.1",
             "eventSource": "aws:dynamodb",
@@ -41,7 +42,7 @@ class Stream:
             "dynamodb": {
                 "ApproximateCreationDateTime": float(int(self._world.now)),
                 **_as_json(items),
-                "SequenceNumber": str(self._sequence),
+                "SequenceNumber": str(self.sequence),
                 "SizeBytes": sum(map(item_size, items.values())),
                 "StreamViewType": self._view,
             },
@@ -61,6 +62,10 @@ class Stream:
 
 def age_of(record: Json, now: float) -> float:
     return float(now - record["dynamodb"]["ApproximateCreationDateTime"])
+
+
+def shard_of(record: Json, shards: int) -> int:
+    return zlib.crc32(repr(record["dynamodb"]["Keys"]).encode()) % shards
 
 
 def _as_json(value: Any) -> Any:
