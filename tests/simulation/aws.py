@@ -131,7 +131,9 @@ class Aws(Account):
         """Whether `load` had failed to write this letter, and its own redrive has now done so."""
         cursor, loop = letter.messages[0].body, (letter.component, letter.chain)
         is_workers = isinstance(cursor, Cursor) and letter.function == "worker"
-        return is_workers and (*loop, cursor.position, cursor.redrives) in self.unwritten
+        # A step that crashed may have finished some items, which its cursor does not show.
+        positions = range(cursor.position + 1) if is_workers else ()
+        return any((*loop, each, cursor.redrives) in self.unwritten for each in positions)
 
     def _letters(self):
         for manifest in self.stack.manifests.values():

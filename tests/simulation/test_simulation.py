@@ -35,6 +35,8 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("run keys, wait, a FIFO worker", 837134974272),  # SQS refuses the keeper a queued run
         ("callback, by key", 837134974289),  # a dead letter between `start` and its wait
         ("runs of a list in a flow", 460935503912),  # SQS writes a dead letter as work stops
+        ("paused steps, reset by updates", 837134974302),  # the keeper fails for three days
+        ("rate, loop", 837134974329),  # a step crashes after its first item, and `load` fails too
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

@@ -21,6 +21,7 @@ from simulation.story import START, Sabotage, Scenario, sink
 # An invocation that began before the pause may have been held up until its timeout.
 _LONGEST_INVOCATION = 900
 _ANSWER_SECONDS = 5 * DAY
+_TWO_SWEEPS = 13 * 3600
 
 
 class PausedSteps(Routes):
@@ -90,7 +91,10 @@ class ResetSteps(PausedSteps):
             del self.paused[step]
             function = stack.manifest(START).functions[step].name
             stack.client("lambda").delete_function_concurrency(FunctionName=function)
-        self.world.pass_time(3 * DAY)  # a fault may end a sweep, and the next goes on
+        # It takes two sweeps. A fault may end one, and then the next goes on.
+        struck = None
+        while struck != (struck := aws.faults.harm.total()):
+            self.world.pass_time(_TWO_SWEEPS)
 
 
 def steps():
