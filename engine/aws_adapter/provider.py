@@ -38,6 +38,7 @@ def _call(method: Callable[[Any, Any], Any]) -> Any:
 class Provider(ResourceProviderServicer):
     def __init__(self, bridge: Bridge) -> None:
         self._bridge = bridge
+        self._region: str | None = None
 
     @_call
     def GetPluginInfo(self, _: Empty) -> plugin_pb2.PluginInfo:
@@ -65,6 +66,7 @@ class Provider(ResourceProviderServicer):
         for key in config.keys() & {"defaultTags", "ignoreTags"}:
             block = config[key]
             config[key] = [json.loads(block) if isinstance(block, str) else block]
+        self._region = config.get("region")
         request.args.CopyFrom(struct(config))
         request.ClearField("variables")
         self._bridge.start()
@@ -81,6 +83,9 @@ class Provider(ResourceProviderServicer):
     def Check(self, request: rpc.CheckRequest) -> rpc.CheckResponse:
         resource = Resource(self._bridge, request)
         news, olds = MessageToDict(request.news), MessageToDict(request.olds)
+        # As in pulumi-aws, where this is what moves a resource when its provider's region changes.
+        if self._region and "region" in resource.shape.fields:
+            news.setdefault("region", self._region)
         inputs = resource.checked(news, olds, request.randomSeed)
         resource.request.news.CopyFrom(resource.to_bridge(inputs))
         failures = self._bridge.stub.Check(resource.request).failures

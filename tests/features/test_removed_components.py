@@ -7,7 +7,7 @@ import pulumi_aws as aws
 import pytest
 
 from deploy_check.programs import everything
-from fanfold.contract.removal import RELEASE_KEY, REMOVAL
+from fanfold.contract.removal import REMOVAL, WAIVER_KEY
 from fanfold_tools import memory_stack
 from fanfold_tools.mock_engine.deployment import DeployError
 from fanfold_tools.mock_engine.mocks import mock_program
@@ -113,7 +113,7 @@ def test_what_a_program_judged_long_ago_is_checked_again(monkeypatch):
             stack.update(nothing)
 
 
-def test_a_keeper_may_read_another_bucket_s_release_only_while_it_is_moved_from_there():
+def test_a_keeper_may_read_another_bucket_s_waiver_only_while_it_is_moved_from_there():
     def policy():
         [found] = [r for r in stack.deployment.of_type("RolePolicy") if r.name.endswith("keeper")]
         return found.inputs["policy"]
@@ -121,10 +121,10 @@ def test_a_keeper_may_read_another_bucket_s_release_only_while_it_is_moved_from_
     with memory_stack(worker()) as stack:
         old = stack.manifest("it").bucket
         stack.update(worker(), config={"aws:region": "eu-west-1"})
-        assert f"{old}/{RELEASE_KEY}" in policy()
+        assert f"{old}/{WAIVER_KEY}" in policy()
 
         stack.update(worker(), config={"aws:region": "eu-west-1"})
-        assert RELEASE_KEY not in policy()
+        assert WAIVER_KEY not in policy()
 
 
 def test_a_retained_component_is_not_checked():

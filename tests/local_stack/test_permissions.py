@@ -18,9 +18,9 @@ def resources(side):
     secret = aws.secretsmanager.Secret(side)
     version = aws.secretsmanager.SecretVersion(side, secret_id=secret.id, secret_string="s")
     parameter = aws.ssm.Parameter(side, name=f"/{side}/p", type="String", value="v")
-    table = aws.dynamodb.Table(
-        side, billing_mode="PAY_PER_REQUEST", hash_key="k", attributes=[{"name": "k", "type": "S"}]
-    )
+    key = {"hash_key": "k", "attributes": [{"name": "k", "type": "S"}]}
+    stream = {"stream_enabled": True, "stream_view_type": "KEYS_ONLY"}
+    table = aws.dynamodb.Table(side, billing_mode="PAY_PER_REQUEST", **key, **stream)
     machine = aws.sfn.StateMachine(
         side,
         role_arn=role(f"{side}-machine", "states"),
@@ -39,6 +39,7 @@ def resources(side):
         allow("secretsmanager:GetSecretValue", secret.arn),
         allow("ssm:GetParameter", parameter.arn),
         allow(["dynamodb:PutItem", "dynamodb:BatchWriteItem", "dynamodb:BatchGetItem"], table.arn),
+        allow("dynamodb:DescribeStream", table.stream_arn),
         allow("states:StartExecution", machine.arn),
     ]
     url, item = {"QueueUrl": inbox.url}, {"k": {"S": "1"}}
@@ -76,6 +77,7 @@ def resources(side):
         "dynamodb.batch_get_item": {
             "RequestItems": table.name.apply(lambda name: {name: {"Keys": [item]}})
         },
+        "dynamodbstreams.describe_stream": {"StreamArn": table.stream_arn},
         "stepfunctions.start_execution": {"stateMachineArn": machine.arn},
     }
     pulumi.export(f"{side}-calls", calls)

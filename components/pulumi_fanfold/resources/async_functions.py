@@ -8,7 +8,7 @@ from pulumi import Input
 
 from fanfold.contract import limits
 from fanfold.contract.configs import RelayedFunction
-from fanfold.contract.names import RESERVED
+from fanfold.contract.names import RELAY
 from fanfold.contract.storage import HELD, PAUSED_KEY, RELAY_KEY
 from pulumi_fanfold.resources.alarms import watch
 from pulumi_fanfold.resources.bucket import put_object
@@ -23,7 +23,6 @@ from pulumi_fanfold.wiring.grants import Grant, allow
 from pulumi_fanfold.wiring.outputs import concat, json_text, when_known
 from pulumi_fanfold.wiring.targets import PlannedTarget
 
-RELAY = f"{RESERVED}relay"
 _LEAST_MAX_AGE = 60
 # About what Lambda's own retries wait, so that two of them ride out a short outage.
 _HANDLER_BACKOFF = 60

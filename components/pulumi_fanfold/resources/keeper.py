@@ -21,7 +21,7 @@ from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.function import create_function
 from pulumi_fanfold.resources.function_spec import FunctionSpec
 from pulumi_fanfold.resources.guard.census_grant import census_grant
-from pulumi_fanfold.resources.guard.removal import reading_releases
+from pulumi_fanfold.resources.guard.removal import reading_waivers
 from pulumi_fanfold.resources.left_open import close_what_was_left_open
 from pulumi_fanfold.resources.pauses import ending_pauses
 from pulumi_fanfold.resources.queued_runs import keepers_tags, let_runs_queue, resending_queued_runs
@@ -66,7 +66,7 @@ def create_keeper(
             *([allow("dynamodb:GetItem", context.visits.arn)] if context.visits else ()),
             resending_queued_runs(context),
             census_grant(context),
-            reading_releases(context),
+            reading_waivers(context),
             ending_pauses(context),
             close_what_was_left_open(context),
             _reading_metrics(context),

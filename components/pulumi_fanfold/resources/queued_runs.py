@@ -3,9 +3,8 @@
 from pulumi import Input
 
 from fanfold.contract.codec import digest
-from fanfold.contract.names import KEEPER, RESERVED
+from fanfold.contract.names import KEEPER, RELAY, RESERVED
 from fanfold.contract.storage import QUEUED
-from pulumi_fanfold.resources.async_functions import RELAY
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.guard.kept import namesakes
 from pulumi_fanfold.resources.role import attach_policy, role_name

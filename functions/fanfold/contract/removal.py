@@ -8,7 +8,7 @@ the check, and adds `{"tf": {"action": …, "prev_input": …}}`.
 from fanfold.contract.storage import DATA
 
 REMOVAL = "removal"
-RELEASE = "release"
+WAIVE = "waive"
 """An event with this key says that the program has checked the removal, so the keeper need not."""
-RELEASE_KEY = f"{DATA}fanfold-release.json"
-RELEASE_SECONDS = 30 * 60
+WAIVER_KEY = f"{DATA}fanfold-waiver.json"
+WAIVER_SECONDS = 30 * 60

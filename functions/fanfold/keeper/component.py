@@ -36,6 +36,12 @@ class Component:
         with suppress(Refused):  # something is gone already, which its function will report
             renew(self.runtime.cloud, home, message, saves_lists=manifest.saves_lists(function))
 
+    def mappings(self, key: str) -> dict[str, str]:
+        """The state of each event source mapping that reads this queue, by its UUID."""
+        functions = self.runtime.cloud.client("lambda")
+        listed = functions.list_event_source_mappings(EventSourceArn=self.queues[key].arn)
+        return {each["UUID"]: each["State"] for each in listed["EventSourceMappings"]}
+
     def _target(self, queue: Queue) -> Target:
         _, partition, _, region, account, *_ = self.runtime.peers["self"].arn.split(":")
         arn = f"arn:{partition}:sqs:{region}:{account}:{queue.name}"

@@ -10,7 +10,7 @@ from fanfold.contract.formats import decode, is_ours, with_suffix
 from fanfold.contract.kinds import Payload
 from fanfold.contract.manifest import Exit, Manifest
 from fanfold.contract.message import Message
-from fanfold.contract.names import RESERVED
+from fanfold.contract.names import RELAY
 from fanfold.contract.tasks import Cursor, Release, Rescan, Resend
 from fanfold.contract.wiring import Target
 from fanfold.steps.relay import failure_in
@@ -131,7 +131,7 @@ class _Reader:
                 self.error = "NotRetried: it was waiting for a retry that never came"
                 self.messages = [message.from_relay()]
             case Message(body=Release()):
-                self.function, self.messages = f"{RESERVED}relay", [message]
+                self.function, self.messages = RELAY, [message]
             case Message(body=Cursor() as cursor):
                 self._read_cursor(message, cursor)
             case _:

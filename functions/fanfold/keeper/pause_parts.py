@@ -10,7 +10,7 @@ from fanfold.contract.errors import raise_first
 from fanfold.contract.limits import BATCH_ENTRIES
 from fanfold.contract.manifest import Manifest
 from fanfold.contract.message import Message
-from fanfold.contract.names import RESERVED
+from fanfold.contract.names import RELAY, RESERVED
 from fanfold.contract.tasks import Release
 from fanfold.execution.pauses import Pause
 from fanfold.transport.sender import Sender
@@ -69,4 +69,4 @@ def release(sender: Sender, manifest: Manifest, keys: Iterator[str]) -> None:
     key_lists = iter(lambda: list(islice(keys, _KEYS_IN_A_REQUEST)), [])
     requests = (Message(digest(each), digest(each), Release(each)) for each in key_lists)
     while batch := dict(enumerate(islice(requests, BATCH_ENTRIES))):
-        raise_first(sender.transport(manifest.homes[f"{RESERVED}relay"]).send(batch))
+        raise_first(sender.transport(manifest.homes[RELAY]).send(batch))

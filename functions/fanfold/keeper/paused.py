@@ -13,7 +13,7 @@ from fanfold.contract.failure import Failure
 from fanfold.contract.kinds import Payload
 from fanfold.contract.limits import DAY, LONGEST_HIDING, LONGEST_IN_QUEUE, SQS_MAX_DELAY
 from fanfold.contract.message import Message
-from fanfold.contract.names import RESERVED
+from fanfold.contract.names import RELAY
 from fanfold.contract.storage import DATA
 from fanfold.contract.tasks import Pack
 from fanfold.contract.wiring import Target
@@ -72,7 +72,7 @@ def _renew_held(component: Component) -> None:
                 raise Unfinished
             if text := runtime.objects.get(key):
                 received = {"MessageId": key, "Body": text, "Attributes": {}}
-                letter = read_letter(component.manifest, f"{RESERVED}relay", received)
+                letter = read_letter(component.manifest, RELAY, received)
                 for message in letter.messages:
                     component.renew(letter.function, message)
             after = key
@@ -112,7 +112,7 @@ def _post_again(component: Component, key: str, delay: int, received: Received) 
     letter, body = read_letter(component.manifest, key, received), json_or_text(received["Body"])
     for message in letter.messages:
         component.renew(letter.function, message)
-    relay = component.manifest.homes.get(f"{RESERVED}relay")
+    relay = component.manifest.homes.get(RELAY)
     if letter.is_raw or (relay and relay.url == queue.url and is_failure_record(body)):
         # Lambda's record of a failure, and what cannot be read, go as they came.
         runtime.sender.post(queue._replace(bucket=""), Message("", "", Payload(body)), delay)

@@ -6,16 +6,16 @@ from typing import Any
 from fanfold.contract.census import Question, Work
 from fanfold.contract.codec import dumps, loads
 from fanfold.contract.errors import Refused, describe
-from fanfold.contract.removal import RELEASE_KEY, RELEASE_SECONDS, REMOVAL
+from fanfold.contract.removal import REMOVAL, WAIVER_KEY, WAIVER_SECONDS
 from fanfold.execution.runtime import Runtime
 from fanfold.keeper.census import take_census
 from fanfold.keeper.region import Region
 
 
-def release(runtime: Runtime) -> None:
+def waive(runtime: Runtime) -> None:
     # It names the keeper, because a renamed component has the same bucket and another keeper.
-    until = runtime.cloud.now() + RELEASE_SECONDS
-    runtime.objects.put(RELEASE_KEY, dumps({runtime.peers["self"].arn: until}))
+    until = runtime.cloud.now() + WAIVER_SECONDS
+    runtime.objects.put(WAIVER_KEY, dumps({runtime.peers["self"].arn: until}))
 
 
 def check_removal(runtime: Runtime, change: Mapping[str, Any]) -> None:
@@ -26,7 +26,7 @@ def check_removal(runtime: Runtime, change: Mapping[str, Any]) -> None:
     listed = change["prev_input"][REMOVAL]
     works = [Work(label, noun, remedy, Question(*asked)) for label, noun, remedy, asked in listed]
     try:
-        if _is_released(runtime):
+        if _is_waived(runtime):
             return
         counts = take_census(Region(runtime.cloud), [w.question for w in works], is_last=True)
         reasons = [each.describe(n) for each, n in zip(works, counts, strict=True) if n]
@@ -42,6 +42,6 @@ def check_removal(runtime: Runtime, change: Mapping[str, Any]) -> None:
         )
 
 
-def _is_released(runtime: Runtime) -> bool:
-    releases = loads(runtime.objects.get(RELEASE_KEY) or "{}")
-    return bool(releases.get(runtime.peers["self"].arn, 0) > runtime.cloud.now())
+def _is_waived(runtime: Runtime) -> bool:
+    waivers = loads(runtime.objects.get(WAIVER_KEY) or "{}")
+    return bool(waivers.get(runtime.peers["self"].arn, 0) > runtime.cloud.now())

@@ -57,12 +57,9 @@ def resume_what_is_left(component: Component, pause: Pause) -> None:
 
 def _switched_off(component: Component, keys: Collection[str]) -> Iterator[tuple[str, str]]:
     """The key of each of these queues that is not being read, and the UUID of its mapping."""
-    functions = component.runtime.cloud.client("lambda")
-    for key, queue in component.queues.items():
-        if key in keys:
-            listed = functions.list_event_source_mappings(EventSourceArn=queue.arn)
-            mappings = listed["EventSourceMappings"]
-            yield from ((key, each["UUID"]) for each in mappings if each["State"] == "Disabled")
+    for key in [each for each in component.queues if each in keys]:
+        states = component.mappings(key)
+        yield from ((key, uuid) for uuid in states if states[uuid] == "Disabled")
 
 
 def _held_for(component: Component, functions: Collection[str]) -> Iterator[str]:

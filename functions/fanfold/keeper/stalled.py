@@ -85,10 +85,8 @@ class _FifoQueue:
 
     def _mappings(self, *, on: bool) -> list[str]:
         """The UUIDs of those that are on, or else off, or are on their way to that."""
-        functions = self._cloud.client("lambda")
-        listed = functions.list_event_source_mappings(EventSourceArn=self._queue.arn)
-        found = listed["EventSourceMappings"]
-        return [each["UUID"] for each in found if each["State"].startswith("Disabl") != on]
+        states = self._component.mappings(self._key)
+        return [uuid for uuid in states if states[uuid].startswith("Disabl") != on]
 
     def _switch(self, uuids: list[str], *, on: bool) -> None:
         """Lambda refuses this for a mapping that is changing, and the sweep is then retried."""

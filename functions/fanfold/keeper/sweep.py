@@ -11,7 +11,7 @@ from fanfold.contract.codec import dumps
 from fanfold.contract.configs import GIVE_BACK
 from fanfold.contract.errors import Failed, Unfinished, error_code
 from fanfold.contract.failure import Failure
-from fanfold.contract.removal import RELEASE
+from fanfold.contract.removal import WAIVE
 from fanfold.execution import queued_messages
 from fanfold.execution.pauses import read_pause
 from fanfold.execution.runtime import Runtime
@@ -21,7 +21,7 @@ from fanfold.keeper.letters import sweep_letters
 from fanfold.keeper.metrics import check_metrics
 from fanfold.keeper.paused import keep_messages
 from fanfold.keeper.region import Region
-from fanfold.keeper.removal import check_removal, release
+from fanfold.keeper.removal import check_removal, waive
 from fanfold.keeper.stalled import save_stalled_messages
 
 # A long sweep invokes itself, and Lambda's recursive loop detection stops that at 16 invocations.
@@ -35,8 +35,8 @@ def start(runtime: Runtime) -> Callable[[Any], Any]:
             return take_census(region, event[CENSUS], event.get(IS_LAST, False))
         if "tf" in event:
             return check_removal(runtime, event["tf"])
-        if RELEASE in event:
-            return release(runtime)
+        if WAIVE in event:
+            return waive(runtime)
         if CLOSE_URL in event:
             return _close_url(runtime, event[CLOSE_URL])
         if GIVE_BACK in event:

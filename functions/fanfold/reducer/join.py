@@ -1,6 +1,6 @@
 """A reducer's own function. It reads the table's stream, and a queue of messages and timers.
 
-It is also the relay of the reducer's handler, whose retries wait in the same queue.
+In an `All` it is also the relay of the handler, whose retries wait in the same queue.
 """
 
 from collections.abc import Callable, Sequence

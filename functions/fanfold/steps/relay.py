@@ -1,7 +1,7 @@
 """A component's relay, whose queue holds the retries of its asynchronous functions.
 
 The queue also gets Lambda's record of each invocation that crashed or never ran, and the cursor of
-a loop that could reach none of its functions. In a reducer, the join's function and queue do this
+a loop that could reach none of its functions. In an `All`, the join's function and queue do this
 job too, which saves polling a second queue.
 """
 
@@ -17,7 +17,7 @@ from fanfold.contract.failure import Failure
 from fanfold.contract.formats import decode, encode, is_ours
 from fanfold.contract.kinds import Payload, Recovery
 from fanfold.contract.message import Message
-from fanfold.contract.names import RESERVED
+from fanfold.contract.names import RELAY
 from fanfold.contract.storage import RELAY_KEY
 from fanfold.contract.tasks import Cursor, Release, Resend
 from fanfold.contract.wiring import Policy, Target
@@ -35,7 +35,7 @@ from fanfold.transport.services import Failures
 
 _ANY_CALLER = StepConfig(subscribed=True, transform={})
 _IS_GONE = "is no longer deployed. In a pipeline, `fanfold dlq redrive --steps` gives a new route."
-_TO_RELAY = (f"{RESERVED}relay",)
+_TO_RELAY = (RELAY,)
 _STOPPED = Failure(
     "ZeroReservedConcurrency",
     "the function's reserved concurrency is 0. To hold work for longer, use `fanfold pause`",

@@ -53,7 +53,7 @@ SCENARIOS = {
 }
 SABOTAGE = {
     "removal-check": Sabotage(
-        partial(patch.object, removal, "_is_released", lambda _: True), "removed worker", "is lost"
+        partial(patch.object, removal, "_is_waived", lambda _: True), "removed worker", "is lost"
     ),
     "last-minute": Sabotage(
         partial(patch.object, census, "QUIET_SECONDS", 0), "removed worker", "is lost"

@@ -13,7 +13,7 @@ from fanfold.contract.errors import Refused, error_code
 from fanfold.contract.kinds import DROPPED, GAVE_UP, RETURNED, Payload, Result
 from fanfold.contract.manifest import Manifest
 from fanfold.contract.message import Message
-from fanfold.contract.names import RESERVED
+from fanfold.contract.names import RELAY
 from fanfold.contract.tasks import (
     Answer,
     Cursor,
@@ -229,7 +229,7 @@ class DeadLetter:
         queues = {name: home for name, home in homes.items() if home.kind == "queue"}
         if isinstance(message.body, Resend) and (queue := queues.get(message.body.function)):
             return queue, message.from_relay().afresh()
-        if self.function == f"{RESERVED}relay" and is_failure_record(record := self.payload):
+        if self.function == RELAY and is_failure_record(record := self.payload):
             event, subscribed = record["requestPayload"], StepConfig(subscribed=True)
             if queue := queues.get(function_in(record)):
                 return queue, from_invocation(event, self.id, subscribed)

@@ -12,7 +12,7 @@ import pulumi
 import pulumi_aws as aws
 
 from fanfold.contract.names import KEEPER, child_name
-from fanfold.contract.removal import RELEASE, RELEASE_KEY, REMOVAL
+from fanfold.contract.removal import REMOVAL, WAIVE, WAIVER_KEY
 from pulumi_fanfold import pulumi_internals
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.guard.census import ask_keeper, possible_work
@@ -91,23 +91,23 @@ def _input(name: str, kind: str, facts: list[tuple[str, str, dict[str, Any]]]) -
     return json.dumps({REMOVAL: possible_work(whole, {*parts}, watch_survivors=False)})
 
 
-def reading_releases(context: Context) -> Grant:
-    """In a move, the old keeper has the new one's policy by the time that it reads its release."""
+def reading_waivers(context: Context) -> Grant:
+    """In a move, the old keeper has the new one's policy by the time that it reads its waiver."""
 
     def statements(bucket: str, partition: str) -> object:
-        arns = [f"arn:{partition}:s3:::{each}/{RELEASE_KEY}" for each in formers if each != bucket]
+        arns = [f"arn:{partition}:s3:::{each}/{WAIVER_KEY}" for each in formers if each != bucket]
         return allow("s3:GetObject", arns).statements if arns else []
 
     formers = [each.bucket for each in namesakes(context) if each.bucket]
     return Grant(when_known(statements, context.bucket.bucket, context.place.partition))
 
 
-async def release(owner: Deployed, provider: Provider) -> None:
+async def waive(owner: Deployed, provider: Provider) -> None:
     """Tell the keeper that the program has done the check's work in this update."""
     check = next((each for each in owner.attached if each.kind == "Invocation"), None)
     if check and owner.keeper:
         try:
-            await ask_keeper(owner.keeper["arn"], provider, {RELEASE: True})
+            await ask_keeper(owner.keeper["arn"], provider, {WAIVE: True})
         except Exception as error:
             pulumi.log.warn(
                 f"The keeper of {owner.name} does not answer: {error}\nIf the update fails at "

@@ -27,7 +27,7 @@ from pulumi_fanfold.resources.guard.declared import (
     providers_place,
 )
 from pulumi_fanfold.resources.guard.deployed import Deployed, Part, State, split_urn
-from pulumi_fanfold.resources.guard.removal import release
+from pulumi_fanfold.resources.guard.removal import waive
 from pulumi_fanfold.resources.guard.replaced import remember, remembered
 from pulumi_fanfold.wiring.mistakes import call_deferred
 from pulumi_fanfold.wiring.outputs import awaited, when_known
@@ -170,7 +170,7 @@ class Update:
         replaced = self._taken_over - self._kept
         await self._remember(replaced)
         # A keeper is deleted before its successor is made, and its removal check before that.
-        await self._release([each for each in self._owners if each.keeper in replaced])
+        await self._waive_removal_checks([each for each in self._owners if each.keeper in replaced])
 
     async def _check_before_deleting(self) -> None:
         if not _state(self._program):
@@ -190,7 +190,7 @@ class Update:
         if pulumi.runtime.is_dry_run():
             doomed &= self._kept  # the rest has just been counted
         await self._refuse_losses(doomed, [], has_changed=not pulumi.runtime.is_dry_run())
-        await self._release([each for each in self._owners if each.keeper in doomed])
+        await self._waive_removal_checks([each for each in self._owners if each.keeper in doomed])
 
     async def _wait_for_the_unseen(self) -> None:
         """Leave out each that an `apply` declares, since it then has a check of its own."""
@@ -199,10 +199,10 @@ class Update:
             await asyncio.sleep(0.1)
         self._owners = [e for e in self._owners if e not in self._unseen or e.name not in declared]
 
-    async def _release(self, owners: Sequence[Deployed]) -> None:
+    async def _waive_removal_checks(self, owners: Sequence[Deployed]) -> None:
         """Keep these components' removal checks from counting what has just been judged."""
         for owner in () if pulumi.runtime.is_dry_run() else owners:
-            await release(owner, await self._provider_for(owner.account))
+            await waive(owner, await self._provider_for(owner.account))
 
     async def _remember(self, replaced: Collection[Part]) -> None:
         holders = [part for part in replaced if part.kind != "Function"]

@@ -38,6 +38,7 @@ dynamodb = _checked(
     _transact_get_items _transact_write_items _update_item stream_end_position
     stream_records_since""",
 )
+dynamodb_streams = _checked("services.dynamodb_streams", "_decode_iterator")
 eventbridge = _checked(
     "services.eventbridge",
     """_compiled_pattern _dispatch_event _event_bus_policies _event_buses _invoke_target

@@ -20,6 +20,7 @@ from fanfold_tools.local.gateway.functions import pool, supplied
 from fanfold_tools.local.gateway.mappings import polling
 from fanfold_tools.local.gateway.ministack_internals import (
     app,
+    dynamodb_streams,
     iam,
     iam_actions,
     iam_evaluator,
@@ -137,8 +138,11 @@ def _iam_action(service: str, *parts: Any) -> Any:
 
 
 def _iam_resource(service: str, *parts: Any) -> Any:
-    """MiniStack takes a described bus for a rule, and leaves the group out of a schedule's ARN."""
+    """MiniStack finds no resource in a read of a stream, or the wrong one of a bus or schedule."""
     request = Request(service, *parts[:5])
+    if request.headers.get("x-amz-target", "").startswith("DynamoDBStreams"):
+        position = dynamodb_streams._decode_iterator(request.json.get("ShardIterator", "")) or {}
+        return request.json.get("StreamArn") or position.get("arn", "*")
     if service == "events" and request.operation == "events:DescribeEventBus":
         return events.bus_arn(request.json.get("Name", "default"))
     if service != "scheduler" or not request.path.startswith("/schedules/"):
