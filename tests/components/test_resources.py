@@ -55,7 +55,7 @@ def ours(run):
         ("join", {"join", "handler"}, {"join", "handler", "unmatched"}),
         (
             "when",
-            {"join", "handler", "condition", INTAKE},
+            {"join", "handler", "condition", RELAY, INTAKE},
             {"join", "handler", "unmatched", INTAKE},
         ),
         ("worker", {"worker", INTAKE}, {"worker", INTAKE}),
@@ -92,8 +92,7 @@ def test_each_function_has_its_own_role_and_logs_and_dlq(component, functions, l
         ("when--handler", SEND),
         (
             "when--join",
-            f"{INVOKE} {SEND} {RECEIVE} {JOINING} scheduler:CreateSchedule iam:PassRole "
-            "s3:DeleteObject",
+            f"{INVOKE} {SEND} {RECEIVE} {JOINING} scheduler:CreateSchedule iam:PassRole",
         ),
         ("worker--worker", f"{SEND} {RECEIVE}"),
         ("router--ours", SEND),

@@ -2,7 +2,7 @@
 
 import json
 
-from fanfold.contract.formats import decode
+from fanfold.contract.formats import decode, read_suffix
 from fanfold.contract.ids import forked, in_run
 from fanfold.contract.tasks import Answer
 from fanfold.transport.envelopes import unpacked, unwrap
@@ -66,6 +66,8 @@ def _ids_struck(blow):
 def _ids_in(event):
     """The id of each message in an event, however AWS has wrapped it."""
     match event:
+        case _ if with_suffix := read_suffix(event):
+            yield from _ids_in(with_suffix[0])
         case {"_fanfold": dict()}:
             message = decode(event, "no id")
             yield message.id

@@ -37,6 +37,8 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("runs of a list in a flow", 460935503912),  # SQS writes a dead letter as work stops
         ("paused steps, reset by updates", 837134974302),  # the keeper fails for three days
         ("rate, loop", 837134974329),  # a step crashes after its first item, and `load` fails too
+        ("triggers, to a worker", 126054467043),  # crashes use up the deliveries of a file's event
+        ("generated, with flows", 126054467042),  # a drop comes before a flow with no first handler
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

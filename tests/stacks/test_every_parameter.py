@@ -31,6 +31,9 @@ HEEDED = {
     "dynamodb.transact_write_items": f"""{CHECK} TransactItems ClientRequestToken ConditionCheck
         Put Delete Update Key Item UpdateExpression""",
     "dynamodb.update_item": f"{CHECK} Key UpdateExpression ReturnValues",
+    "dynamodbstreams.describe_stream": "StreamArn ExclusiveStartShardId",
+    "dynamodbstreams.get_records": "ShardIterator",
+    "dynamodbstreams.get_shard_iterator": "StreamArn ShardId ShardIteratorType",
     "events.delete_event_bus": "Name",
     "events.describe_event_bus": "Name",
     "events.put_events": "Entries Time Source Resources DetailType Detail EventBusName",

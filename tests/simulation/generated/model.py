@@ -44,6 +44,15 @@ class Model:
         self.has_rivals |= len(values(outcomes)) > 1
         return outcomes | self.mishaps(component)
 
+    def visit(self, caller, flow, given):
+        """The outcomes of a flow. What its caller dropped before the flow began reaches no join."""
+        explained, unjoined = set(self.explained), set(self.unjoined)
+        outcomes = flow.outcomes(given, self)
+        has_begun = not self.record.calls.keys().isdisjoint(self.explained - explained)
+        if Mishap.DROPPED in self.mishaps(caller) and not has_begun:
+            self.unjoined = unjoined
+        return outcomes
+
     def items(self, loaded):
         return [f"{loaded}[{index}]" for index in range(self.record.lengths[loaded])]
 

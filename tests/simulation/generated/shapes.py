@@ -338,7 +338,7 @@ class Visit(Component):
 
     def visit(self, given, model):
         """The step's own outcomes are those of `on_error`, and of its dead letters."""
-        return self.flow.outcomes(given, model) | model.call(self.name, FLOW, given)
+        return model.visit(self.name, self.flow, given) | model.call(self.name, FLOW, given)
 
     def outcomes(self, given, model):
         return then(self.visit(given, model), lambda value: model.call(self.name, "b", value))
