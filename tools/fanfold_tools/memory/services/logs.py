@@ -4,12 +4,14 @@ import math
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Function, Json
 from fanfold_tools.memory.errors import NotModelled, only
 from fanfold_tools.memory.world import World
 
 _STREAM = "memory"
+_terms_of = lru_cache(shlex.split)  # a command that waits asks for the same terms again and again
 
 
 class Logs:
@@ -40,7 +42,7 @@ class Logs:
     ) -> Json:
         if filterPattern.startswith(("{", "[", "%")):
             raise NotModelled("A filter of logs can hold only terms.")
-        name, terms = logGroupName.removeprefix("/aws/lambda/"), shlex.split(filterPattern)
+        name, terms = logGroupName.removeprefix("/aws/lambda/"), _terms_of(filterPattern)
         only(term for term in terms if term.startswith("-"))  # refuses an exclusion
         either = [term[1:] for term in terms if term.startswith("?")]
         every = [term for term in terms if not term.startswith("?")]

@@ -7,17 +7,19 @@ program declares. A Pulumi that lacks the function goes without its shortcut.
 import asyncio
 import dataclasses
 import functools
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
 import pulumi
 from pulumi import _types
-from pulumi.runtime import _depends_on, resource, resource_cycle_breaker, rpc
+from pulumi.runtime import _depends_on, resource, resource_cycle_breaker, rpc, settings
 from pulumi.runtime.proto import source_pb2
 
 _Function = Callable[..., Any]
+_SCALARS = {str, int, float, bool, type(None)}
+_IS_NEEDED = "_is_needed"
 
 
 class Output(pulumi.Output[Any]):
@@ -148,13 +150,65 @@ def _plain_dependencies(resolve: _Function) -> _Function:
     return resolve_depends_on
 
 
-def _with_transitive_deps(start: pulumi.Resource, visited: set[Any]) -> Iterator[pulumi.Resource]:
-    """Pulumi's own search for a cycle passes each resource up through a chain of generators."""
-    found = {start}
-    while found := found - visited:
-        visited |= found
-        yield from found
-        found = set().union(*map(resource_cycle_breaker._deps, found))
+def _no_search_for_a_cycle_that_cannot_be(declare: _Function) -> _Function:
+    """A new dependency closes no cycle if nothing depends on the resource that gets it."""
+
+    def declare_dependency(resource: pulumi.Resource, needed: pulumi.Resource) -> Any:
+        vars(needed)[_IS_NEEDED] = True
+        if _IS_NEEDED in vars(resource):
+            return declare(resource, needed)
+        vars(resource).setdefault(resource_cycle_breaker._DEPENDENCIES_PROPERTY, set()).add(needed)
+        return True
+
+    return declare_dependency
+
+
+def _registered_dependencies_at_once(expand: _Function) -> _Function:
+    """A resource that is registered waits for nothing, so it is in no cycle."""
+
+    async def expand_dependencies(needed: Iterable[Any], from_resource: Any) -> Any:
+        found, others = {}, []
+        for each in needed:
+            urn = vars(each.urn).get("_data") if isinstance(each, pulumi.CustomResource) else None
+            if urn and urn.done():
+                found[urn.result().value] = each
+            else:
+                others.append(each)
+        return found | await expand(others, from_resource) if others else found
+
+    return expand_dependencies
+
+
+def _track(output: Any) -> None:
+    """Pulumi waits for these at the end. Its own way takes a lock, which one thread does not need."""
+    pending = settings.SETTINGS.outputs
+
+    def forget_unless_failed(data: "asyncio.Future[Any]") -> None:
+        if not (data.cancelled() or data.exception()):
+            pending.discard(data)
+
+    pending.add(output._data)
+    if output._data.done():
+        forget_unless_failed(output._data)
+    else:
+        output._data.add_done_callback(forget_unless_failed)
+
+
+def _untrack(output: Any) -> None:
+    settings.SETTINGS.outputs.discard(output._data)
+
+
+def _scalars_are_known(contains_unknowns: _Function) -> _Function:
+    return lambda value: not is_plain(value) and contains_unknowns(value)
+
+
+def _scalars_as_they_are(serialize: _Function) -> _Function:
+    async def serialize_property(value: Any, *rest: Any, **options: Any) -> Any:
+        if type(value) in _SCALARS and not options.get("return_protobuf_value"):
+            return value
+        return await serialize(value, *rest, **options)
+
+    return serialize_property
 
 
 def _copied(value: Any) -> Any:
@@ -165,11 +219,11 @@ def _copied(value: Any) -> Any:
 
 def is_plain(value: Any) -> bool:
     """Whether it is made of JSON's types alone."""
+    if type(value) in _SCALARS:
+        return True
     if type(value) is dict:
         return all(type(key) is str and is_plain(each) for key, each in value.items())
-    if type(value) is list:
-        return all(map(is_plain, value))
-    return value is None or type(value) in (str, int, float, bool)
+    return type(value) is list and all(map(is_plain, value))
 
 
 _SHORTCUTS: list[tuple[Any, str, Callable[[_Function], _Function]]] = [
@@ -179,7 +233,13 @@ _SHORTCUTS: list[tuple[Any, str, Callable[[_Function], _Function]]] = [
     (pulumi.Output, "from_input", _plain_data_at_once),
     (pulumi.Output, "all", _all_in_one_task),
     (_depends_on, "_resolve_depends_on", _plain_dependencies),
-    (resource_cycle_breaker, "_with_transitive_deps", lambda _: _with_transitive_deps),
+    (rpc, "declare_dependency", _no_search_for_a_cycle_that_cannot_be),
+    (resource, "_expand_dependencies", _registered_dependencies_at_once),
+    (pulumi.Output, "_track", lambda _: _track),
+    (pulumi.Output, "_untrack", lambda _: _untrack),
+    (rpc, "contains_unknowns", _scalars_are_known),
+    (pulumi.output, "contains_unknowns", _scalars_are_known),
+    (rpc, "serialize_property", _scalars_as_they_are),
     # Only the CLI reads these.
     (resource, "_get_stack_trace", lambda _: source_pb2.StackTrace),
     (pulumi.log, "debug", lambda _: lambda *_, **__: None),
