@@ -7,6 +7,8 @@ import pytest
 
 import pulumi_fanfold as ff
 from fanfold.contract.errors import Refused
+from fanfold.contract.kinds import Payload
+from fanfold.contract.message import Message
 from fanfold.contract.storage import RELAY_KEY
 from fanfold.keeper import letters
 from fanfold.visits.returning import Returning
@@ -102,6 +104,16 @@ def test_a_letter_of_aws_fails_its_run_until_the_redrive(name, payload, places, 
         for token in tokens(stack).values():
             stack.resume("ask", token, "answer")
         end_of(stack, chain)
+
+
+def test_a_triggers_message_that_no_function_could_record_has_a_failed_run():
+    with memory_stack(program) as stack:
+        with stopped(stack, "steps.a"), stopped(stack, "steps.fanfold-relay"):
+            stack.sender.post(stack.manifest("steps").entry, Message("due", "due", Payload(1)))
+            assert after_a_sweep(stack, "due") == "failed"
+        stack.redrive()
+        assert state(stack, "due") == "running"
+        assert end_of(stack, "due") == 1
 
 
 @pytest.mark.parametrize("faults", SEEDS)

@@ -39,6 +39,9 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("rate, loop", 837134974329),  # a step crashes after its first item, and `load` fails too
         ("triggers, to a worker", 126054467043),  # crashes use up the deliveries of a file's event
         ("generated, with flows", 126054467042),  # a drop comes before a flow with no first handler
+        ("generated, edited", 275661920688),  # an update that adds a `buffer` stops half-way
+        ("runs of a pipeline", 275661920708),  # the first step and the relay both keep crashing
+        ("runs of callbacks, cancelled", 275661920717),  # a token is slow to be issued
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

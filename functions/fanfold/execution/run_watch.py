@@ -11,6 +11,7 @@ from fanfold.contract.failure import Failure
 from fanfold.contract.formats import identity
 from fanfold.contract.kinds import DROPPED, KEPT, RUN_STATUS, Status
 from fanfold.contract.message import Message
+from fanfold.contract.tasks import Resend
 from fanfold.contract.wiring import Target, Wiring
 from fanfold.transport.envelopes import is_cloud_event
 from fanfold.transport.sender import Sender
@@ -101,9 +102,11 @@ class RunWatch:
         """
         if not self.covers(message) or message.is_direct:
             return
-        if _may_start_run(message):
-            row = self._row(message, may_start=bool(error))
-            if not (row and _run_table().is_in_run(message, row)):
+        # A first function may have crashed before it recorded the run, and left this to the relay.
+        first = message.from_relay() if isinstance(message.body, Resend) else message
+        if _may_start_run(first):
+            row = self._row(first, may_start=bool(error))
+            if not (row and _run_table().is_in_run(first, row)):
                 return
             # The status has one name, whether or not the letter's message has entered the run.
             will_have_a_key = bool(self._table and self._table.target.keyed_runs)

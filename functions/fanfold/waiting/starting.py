@@ -174,6 +174,8 @@ class Starting(Work):
             raise _stored_error(DEADLINE_PASSED)
         if call is None:
             return message.payload
+        if self.runtime.runs.is_cancelled(message):  # issuing the token may have taken a while
+            raise Drop
         current().token = token.text
         return as_payload(call.result_for(message.payload))
 

@@ -60,6 +60,10 @@ class Editor:
             self.operator.say(f"  the preview refuses: {' '.join(str(refusal).split()):.200}")
             return False
         self.is_half_way = len(changed) == stop_after
+        # Meanwhile a relay may have forgotten a function that still runs, whose retries then
+        # become dead letters.
+        expected = self.operator.stack.account.expected_errors
+        (expected.add if self.is_half_way else expected.discard)("UnknownFunction")
         if self.is_half_way:
             self.operator.say(f"  it stops after {', '.join(each.label for each in changed)}")
         else:

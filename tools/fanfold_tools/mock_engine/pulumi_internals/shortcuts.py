@@ -180,7 +180,7 @@ def _registered_dependencies_at_once(expand: _Function) -> _Function:
 
 
 def _track(output: Any) -> None:
-    """Pulumi waits for these at the end. Its own way takes a lock, which one thread does not need."""
+    """Pulumi waits for these at the end. Its own way takes a lock, and there is one thread."""
     pending = settings.SETTINGS.outputs
 
     def forget_unless_failed(data: "asyncio.Future[Any]") -> None:
