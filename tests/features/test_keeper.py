@@ -6,6 +6,7 @@ import pulumi_aws as aws
 import pytest
 
 import pulumi_fanfold as ff
+from fanfold.aws.bucket import Bucket
 from fanfold.contract.errors import Refused
 from fanfold.contract.kinds import Payload
 from fanfold.contract.message import Message
@@ -108,9 +109,13 @@ def test_a_letter_of_aws_fails_its_run_until_the_redrive(name, payload, places, 
 
 def test_a_triggers_message_that_no_function_could_record_has_a_failed_run():
     with memory_stack(program) as stack:
-        with stopped(stack, "steps.a"), stopped(stack, "steps.fanfold-relay"):
+        objects = Bucket(stack.cloud, stack.manifest("steps").bucket)
+        described = objects.get(RELAY_KEY)
+        objects.delete(RELAY_KEY)
+        with stopped(stack, "steps.a"):
             stack.sender.post(stack.manifest("steps").entry, Message("due", "due", Payload(1)))
             assert after_a_sweep(stack, "due") == "failed"
+        objects.put(RELAY_KEY, described)
         stack.redrive()
         assert state(stack, "due") == "running"
         assert end_of(stack, "due") == 1
