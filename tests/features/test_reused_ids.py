@@ -123,6 +123,16 @@ def test_a_message_that_names_a_cancelled_runs_chain_is_kept(operate, keyword):
     assert state(stack, "order-1") == "cancelled"
 
 
+def test_it_is_kept_even_if_its_function_has_only_just_seen_the_run_alive(operate):
+    stack = operate(with_runs("delay"))
+    stack.send("it", [1], chain="order-1")
+    stack.advance("1s", wait=False)
+    stack.cancel("jobs", "order-1")
+    stack.send("it", [2], chain="order-1")
+    stack.advance("1d")
+    assert [letter.payload for letter in stack.dead_letters()] == [[2]]
+
+
 def test_send_does_not_report_an_earlier_runs_result(operate):
     stack = operate(with_runs("worker"))
     stack.send("it", "old", chain="order-1")

@@ -42,6 +42,7 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("generated, edited", 275661920688),  # an update that adds a `buffer` stops half-way
         ("runs of a pipeline", 275661920708),  # the first step and the relay both keep crashing
         ("runs of callbacks, cancelled", 275661920717),  # a token is slow to be issued
+        ("generated, with flows", 202620358550),  # a chain is named again just after its cancel
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

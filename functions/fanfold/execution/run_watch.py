@@ -60,6 +60,8 @@ class RunWatch:
         """
         if not (self._table and _may_start_run(message)) or message.is_direct:
             return message
+        # By a row from before the run was cancelled, a new message would join it and be dropped.
+        self._rows.pop((self._table.table.name, message.chain), None)
         row = self._first_row(message, self._table)
         if reuse := self.reuse_by(message):
             raise reuse
