@@ -16,6 +16,7 @@ from features.test_refused_edits import (
     NO_NUMBER,
     break_keepers,
     dlq_of,
+    fanout,
     nothing,
     queues,
     take_one,
@@ -135,6 +136,15 @@ def test_a_retained_component_is_not_checked():
         stack.update(nothing)
 
         assert not stack.deployment.of_type("Invocation")
+
+
+def test_a_retained_fanout_keeps_its_workers_subscription():
+    retained = fanout(opts=pulumi.ResourceOptions(retain_on_delete=True))
+    with memory_stack(retained) as stack:
+        stack.update(retained)
+
+        [subscription] = stack.deployment.of_type("TopicSubscription")
+        assert subscription.retain_on_delete
 
 
 def test_a_keeper_that_does_not_answer_is_reported_with_the_way_out(caplog):

@@ -26,7 +26,7 @@ class Children:
     ) -> None:
         self.parent, self._name = parent, name
         self._opts = opts or pulumi.ResourceOptions()
-        self._are_disposable = False
+        self.are_disposable = False
         self.all: list[Any] = []
         """Those declared so far, to wait for. One that has no name yet is here as an Output."""
         self.later: dict[asyncio.Future[pulumi.Resource], str] = {}
@@ -39,16 +39,16 @@ class Children:
         """
 
     @contextmanager
-    def disposable(self) -> Iterator[None]:
+    def disposable(self, is_on: bool = True) -> Iterator[None]:
         """Within this block, `protect` and `retain_on_delete` apply only to queues.
 
         A rule or a schedule that outlived its edit would go on firing beside its successor.
         """
-        before, self._are_disposable = self._are_disposable, True
+        before, self.are_disposable = self.are_disposable, is_on
         try:
             yield
         finally:
-            self._are_disposable = before
+            self.are_disposable = before
 
     def options(self, after: Sequence[pulumi.Resource] = ()) -> pulumi.ResourceOptions:
         # Providers, protection and transformations pass from parent to child by themselves.
@@ -73,7 +73,7 @@ class Children:
         own_name, opts = child_name(self._name, *name), self.options(after)
         opts.additional_secret_outputs = secret_outputs(inputs.get("tags", {}))
         opts.ignore_changes = ignore_changes
-        if self._are_disposable and kind is not aws.sqs.Queue:
+        if self.are_disposable and kind is not aws.sqs.Queue:
             opts.protect = opts.retain_on_delete = False
         opts.aliases = aliases
         # A child with an explicit name gets no alias. If that name had changed, Pulumi would delete

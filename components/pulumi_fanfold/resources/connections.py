@@ -27,7 +27,8 @@ def connect(
     **inputs: Any,
 ) -> None:
     """`ends` are the inputs that identify it. In an update, its name waits until they are known."""
-    owners = namesakes(context)
+    owners, is_disposable = namesakes(context), context.children.are_disposable
+    inputs.update(ends)
     deployed = {
         part.name: [part[output_name(end)] for end in ends]
         for owner in owners
@@ -36,8 +37,8 @@ def connect(
     }
 
     def add(name: str, aliases: list[pulumi.Alias] | None = None) -> pulumi.Resource:
-        with context.children.disposable():
-            return context.add(kind, name, aliases=aliases, **(inputs | dict(ends)))
+        with context.children.disposable(is_disposable):
+            return context.add(kind, name, aliases=aliases, **inputs)
 
     async def add_when_known() -> pulumi.Resource:
         values = [await value_or_none(Output.from_input(each)) for each in ends.values()]

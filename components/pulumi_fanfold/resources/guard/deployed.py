@@ -98,9 +98,8 @@ class Deployed:
     @property
     def keeper(self) -> Part | None:
         """After a move that stopped, it may still be named after the bucket before."""
-        return next(
-            (f for f in self.of_kind("Function") if _KEEPERS_NAME.fullmatch(f["name"])), None
-        )
+        functions = self.of_kind("Function")
+        return next((each for each in functions if _KEEPERS_NAME.fullmatch(each["name"])), None)
 
     def label(self, part: Part) -> str:
         """The name in config of the function that the part belongs to, such as "order.charge"."""
