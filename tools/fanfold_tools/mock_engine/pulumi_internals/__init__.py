@@ -35,7 +35,7 @@ NEEDED = {
     "pulumi.runtime.proto.provider_pb2": "InvokeResponse",
     "pulumi.runtime.proto.resource_pb2": "ReadResourceResponse RegisterResourceResponse",
     "pulumi.runtime.proto.source_pb2": "StackTrace",
-    "pulumi.runtime.resource_cycle_breaker": "_deps",
+    "pulumi.runtime.resource_cycle_breaker": "_DEPENDENCIES_PROPERTY",
     "pulumi.runtime.rpc": """deserialize_properties is_rpc_secret serialize_properties
         unwrap_rpc_secret wrap_rpc_secret""",
     "pulumi.runtime.settings": "SETTINGS.outputs SETTINGS.rpc_manager.rpcs reset_options",
