@@ -38,7 +38,7 @@ def _call(method: Callable[[Any, Any], Any]) -> Any:
 class Provider(ResourceProviderServicer):
     def __init__(self, bridge: Bridge) -> None:
         self._bridge = bridge
-        self._region: str | None = None
+        self._region = ""
 
     @_call
     def GetPluginInfo(self, _: Empty) -> plugin_pb2.PluginInfo:
@@ -66,7 +66,9 @@ class Provider(ResourceProviderServicer):
         for key in config.keys() & {"defaultTags", "ignoreTags"}:
             block = config[key]
             config[key] = [json.loads(block) if isinstance(block, str) else block]
-        self._region = config.get("region")
+        # The provider refuses a resource's region outside the partition of the emulator's account.
+        region = config.get("region", "")
+        self._region = "" if region.startswith("cn-") else region
         request.args.CopyFrom(struct(config))
         request.ClearField("variables")
         self._bridge.start()

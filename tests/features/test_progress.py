@@ -8,6 +8,14 @@ import pulumi_aws as aws
 import pytest
 
 import pulumi_fanfold as ff
+from fanfold.transport.run_notes import (
+    Counter,
+    ListNote,
+    adding_list,
+    changed_fields,
+    counting,
+    notes_in,
+)
 from fanfold_tools import local_stack, memory_stack
 from features.runs_support import at, item, job
 from support import BOTH_STACKS, sink
@@ -181,3 +189,13 @@ def test_a_run_can_be_read_after_its_join_has_been_taken_away():
         stack.advance("1d")
         stack.update(lambda: ff.Runs("jobs"))
         assert progress(stack, chain) == [listed("pages", None, 1)]
+
+
+def test_a_late_duplicate_of_a_list_does_not_replace_one_of_the_same_second():
+    first, second = (ListNote("it", name, total=2, made=100) for name in ("first", "second"))
+    counter, row = Counter("us-east-1", "table", "group"), {}
+    for change in adding_list(first), adding_list(second), counting("second", counter):
+        row |= changed_fields(row, change, now=100)
+
+    assert changed_fields(row, adding_list(first), now=101) == {}
+    assert [(each.id, each.counter) for each in notes_in(row)] == [("second", counter)]

@@ -7,7 +7,7 @@ from fanfold.aws.table import read_row
 from fanfold.contract.configs import SWEEP_MINUTES_WITH_RUNS
 from fanfold.contract.kinds import Payload
 from fanfold.contract.message import Message
-from fanfold.contract.tasks import Cursor
+from fanfold.contract.tasks import Cursor, Resend
 from fanfold.gathered.pages import entries_of
 from fanfold_tools.memory.account import Account
 from fanfold_tools.memory.sandbox import EXITED, TIMED_OUT
@@ -43,6 +43,7 @@ class Aws(Account):
         self._seen = set()  # the ids of the letters that are no longer new
         self._letter_from_aws = 0  # when the last one came
         self.unwritten = set()  # the loops' letters that the last redrive completes
+        self.carried = Counter()  # by id, the failed attempts in a relay's letter that was redriven
         self.checks = Counter()  # by name, and by how far faults excused it
         self.metrics = Counter()
         self.sites = set()  # each of the runtime's calls, with "reached" or a kind of crash
@@ -121,6 +122,8 @@ class Aws(Account):
         for letter, queue, message in chosen:
             self.world.note("operator redrives", letter)
             self.blame.forgive(letter)
+            if isinstance(retry := letter.messages[0].body, Resend):
+                self.carried[letter.id] = max(self.carried[letter.id], retry.attempts.failed)
             key = letter.where, name_of(letter)
             self.script.redriven_failures[key] = self.script.failures[key]
             letter.send_again(self.stack.sender)

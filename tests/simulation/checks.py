@@ -96,7 +96,7 @@ def each_letter_is_explained(aws, letters):
     for letter in filter(is_failure, letters):
         if (key := (letter.where, name_of(letter))) in aws.script.final_failures:
             continue
-        own = aws.script.failures[key] - aws.script.redriven_failures[key]
+        own = aws.script.failures[key] - aws.script.redriven_failures[key] + aws.carried[letter.id]
         injected = aws.blame.attempts_lost(letter)
         if aws.was_unwritten(letter):
             own, injected = aws.script.failures[key], aws.blame.attempts_lost(letter, ever=True)

@@ -43,6 +43,9 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("runs of a pipeline", 275661920708),  # the first step and the relay both keep crashing
         ("runs of callbacks, cancelled", 275661920717),  # a token is slow to be issued
         ("generated, with flows", 202620358550),  # a chain is named again just after its cancel
+        ("delay, long", 831744438739),  # a relay's letter is redriven beside its function's
+        ("runs of a list in a flow", 831744438749),  # two lists are made in one second, twice each
+        ("generated", 831744438779),  # a job joins a group between `join close` and its answer
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

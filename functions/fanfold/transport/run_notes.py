@@ -3,14 +3,15 @@
 A list's note holds no count, which would cost a write for each item. It says where the count is.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from fanfold.aws.table import Row
-from fanfold.contract.codec import dumps, loads
+from fanfold.contract.codec import digest, dumps, loads
 
 # Every function of the run reads the row, so it must stay small. The oldest notes go first.
 _MOST_NOTES = 30
+_MOST_REPLACED = 10
 
 
 class Counter(NamedTuple):
@@ -28,6 +29,8 @@ class ListNote(NamedTuple):
     total: int
     made: int
     counter: Counter | None = None  # an `All` gives it when its first item comes
+    # Digests of the last lists that it has replaced in the same second, which `made` cannot order.
+    replaced: Sequence[str] = ()
 
 
 class WaitNote(NamedTuple):
@@ -48,8 +51,9 @@ def notes_in(row: Row) -> list[Note]:
     ]
 
 
-def _list_note(component: str, id: str, total: int, made: int, counter: Counter | None) -> ListNote:
-    return ListNote(component, id, total, made, Counter(*counter) if counter else None)
+def _list_note(*fields: Any) -> ListNote:
+    note = ListNote(*fields)
+    return note._replace(counter=note.counter and Counter(*note.counter))
 
 
 def changed_fields(row: Row, change: Change, now: float) -> Row:
@@ -66,7 +70,12 @@ def adding_list(new: ListNote) -> Change:
         own = [n for n in notes if isinstance(n, ListNote) and n.component == new.component]
         if any(each.id == new.id or each.made > new.made for each in own):
             return notes
-        return [*(each for each in notes if each not in own), new]
+        rivals = [each for each in own if each.made == new.made]
+        if any(digest(new.id)[:8] in each.replaced for each in rivals):
+            return notes
+        replaced = [name for each in rivals for name in (*each.replaced, digest(each.id)[:8])]
+        note = new._replace(replaced=replaced[-_MOST_REPLACED:])
+        return [*(each for each in notes if each not in own), note]
 
     return change
 

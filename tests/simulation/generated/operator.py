@@ -33,10 +33,13 @@ class Operator:
         self.refused_chains = set()
         self.cancelled = {}  # when, by chain, unless the chain has been sent to since
         self.first_seen = {}  # when, by a letter's id
+        self._unanswered = []  # requests to end a keyed group, which later jobs may yet join
         self._seen = {}  # the letters that may still be there, by id
 
     def look(self):
         """Read the dead letters."""
+        if not (self.paused or self.world.is_busy):
+            self._unanswered.clear()
         self.letters = self.stack.dead_letters()
         present = {letter.letter_id: letter for letter in self.letters}
         for key, letter in present.items():
@@ -93,6 +96,8 @@ class Operator:
         payload, now = payload_of(name, self.random), self.world.now
         chain = self._send(payload, identity)
         self.record.jobs.append(Job(payload, identity.get("id"), chain, now))
+        for component, mishap in self._unanswered:
+            self.record.jobs[-1].mishaps[component].add(mishap)
 
     def send_again(self):
         if job := self._pick([job for job in self.record.jobs if job.id]):
@@ -215,6 +220,8 @@ class Operator:
     def _end_group(self, verb, join, mishap, *more):
         for chain in self.chains_of(join):
             self.record.befell(chain, join.component, mishap)
+        if self._is_keyed(join.component):
+            self._unanswered.append((join.component, mishap))
         self._command("join", verb, join.component, "--group", join.group, *more)
         self.note_movement(self.chains_of(join))
 
