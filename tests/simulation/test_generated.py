@@ -1,7 +1,11 @@
+from random import Random
+
 import pytest
 
 from simulation.generated import EDITED, GENERATED, NESTED, SEEDS_A_PROGRAM
+from simulation.generated.model import Model
 from simulation.generated.programs import program_of
+from simulation.generated.record import Call, Job, Record
 from simulation.generated.shapes import SHAPES, Keyed
 from simulation.schedule import play
 
@@ -32,9 +36,18 @@ def test_a_program_that_is_edited_in_mid_work_breaks_no_promise():
     assert any("  deploy " in line for outcome in outcomes for line in outcome.story)
 
 
-@pytest.mark.parametrize("seed", [347, 489], ids=["accepted later", "refused half-way"])
-def test_a_refused_job_shares_only_the_calls_that_led_to_its_refusal(seed):
-    outcome = play(GENERATED, seed)
+def test_a_refused_job_shares_only_the_calls_that_led_to_its_refusal():
+    record = Record(Random(0))
+    for component in ("before", "after"):
+        record.calls[Call("old chain", f"{component}.worker", "job")] = {component}
+    model = Model(record, Job({"text": "job"}, None, "new chain", 0, {"before": "old chain"}))
+
+    assert model.call("before", "worker", "job") == {"before"}
+    assert model.call("after", "worker", "job") == set()
+
+
+def test_a_job_that_is_refused_half_way_breaks_no_promise():
+    outcome = play(GENERATED, 489)
     check(outcome)
     assert any("ReusedId" in line for line in outcome.story)
 

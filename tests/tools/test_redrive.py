@@ -7,7 +7,7 @@ import pytest
 import pulumi_fanfold as ff
 from fanfold.contract.storage import PAYLOADS
 from fanfold_tools import local_stack
-from fanfold_tools.operations.queue_reading import depth
+from fanfold_tools.operations.queue_reading import Reading, depth
 from support import letters, sink, take, work
 from tools.command import Shell
 from tools.letters import plant_letters
@@ -61,6 +61,22 @@ def test_a_redrive_that_is_killed_midway_loses_nothing(aws, stack, end):
     # The one that was accepted but not yet deleted may go twice.
     assert runs.total() <= 201
     assert stack.count_dead_letters() == 0
+
+
+def test_a_letter_that_another_reader_lets_go_just_after_the_last_poll_is_read(stack, monkeypatch):
+    plant_letters(stack, [1])
+    sqs, url = stack.client("sqs"), dlq(stack)
+    hidden = sqs.receive_message(QueueUrl=url, VisibilityTimeout=600)["Messages"]
+    release = Reading._release
+
+    def let_go_too(reading):
+        release(reading)
+        while hidden and reading._url == url:
+            receipt = hidden.pop()["ReceiptHandle"]
+            sqs.change_message_visibility(QueueUrl=url, ReceiptHandle=receipt, VisibilityTimeout=0)
+
+    monkeypatch.setattr(Reading, "_release", let_go_too)
+    assert [letter.payload for letter in stack.dead_letters()] == [1]
 
 
 def test_a_letter_that_is_not_accepted_stays(aws, stack):

@@ -69,7 +69,8 @@ class Reading:
         self._until = until
         self._held: dict[str, str] = {}
         self._found: set[str] = set()
-        self._expected = depth(self._sqs, url).total
+        counted = depth(self._sqs, url)
+        self._expected, self._hidden_by_others = counted.total, counted.in_flight
         self._found_at = self._cloud.now()
 
     @property
@@ -127,8 +128,15 @@ class Reading:
         return self._cloud.now() < self._found_at + self._hidden_seconds() + 5
 
     def _more_may_show(self) -> bool:
-        # A FIFO queue gives only the first ten of a group, however often it is asked.
-        return not self._is_exact or depth(self._sqs, self._url).in_flight > 0
+        """The visible count cannot tell, since a FIFO queue gives only the first ten of a group."""
+        if not self._is_exact:
+            return True
+        # What was hidden before this pass may have come back just after its last poll.
+        before, self._hidden_by_others = (
+            self._hidden_by_others,
+            depth(self._sqs, self._url).in_flight,
+        )
+        return bool(before or self._hidden_by_others)
 
     def _release(self) -> None:
         entries = [
