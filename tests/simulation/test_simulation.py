@@ -46,6 +46,7 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("delay, long", 831744438739),  # a relay's letter is redriven beside its function's
         ("runs of a list in a flow", 831744438749),  # two lists are made in one second, twice each
         ("generated", 831744438779),  # a job joins a group between `join close` and its answer
+        ("generated, with flows", 817980536754),  # an item is late in the flow of a cancelled run
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

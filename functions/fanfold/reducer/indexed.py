@@ -8,7 +8,7 @@ from fanfold.aws.table import Row, key_of
 from fanfold.contract import ids
 from fanfold.contract.codec import dumps, loads
 from fanfold.contract.failure import Failure
-from fanfold.contract.formats import read_scopes
+from fanfold.contract.formats import read_return_address, read_scopes
 from fanfold.contract.kinds import FAILED, Payload
 from fanfold.contract.limits import DAY, FORMAT_1, LONGEST_MEMORY
 from fanfold.contract.message import Attempts, Message
@@ -156,6 +156,8 @@ class IndexedGroups(Groups):
                     (*outer, scope._replace(position=entry.position)),
                     generation=about.get("generation", 0),
                     attempts=Attempts(round=about["round"]),
+                    # In a flow, this leads to the run, whose cancellation clears the letter.
+                    return_to=read_return_address(about.get("return_to")),
                 )
                 if frozen.file and (line := frozen.line(entry.position)):
                     message = message._replace(origins=(Origin(0, lines=[line], **frozen.file),))
