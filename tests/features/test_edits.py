@@ -8,6 +8,8 @@ import pytest
 
 import fanfold
 import pulumi_fanfold as ff
+from fanfold.contract.kinds import Payload
+from fanfold.contract.message import Message
 from fanfold_tools.memory.errors import AwsError
 from features.operating import errors, state
 from features.places import HANDLER
@@ -105,6 +107,19 @@ def test_a_retry_for_a_step_that_is_gone_becomes_a_letter_that_says_so(operate):
     stack.cli("dlq", "redrive", "--steps", "b")
     stack.wait()
     assert trails(stack) == [["a", "b"]]
+
+
+def test_a_step_still_gets_its_retries_while_its_removal_has_stopped_half_way(operate):
+    stack = operate(pipeline("a", "old", "b"), step)
+    changes = stack.updating(pipeline("a", "b"))
+    next(each for each in changes if each.name == "it--relay--json")
+    old = stack.account.lambda_.functions.values()
+    [name] = [each.name for each in old if each.name.endswith("-old")]
+    entry = stack.manifest("it").entry
+    target = entry._replace(arn=f"{entry.arn.partition(':function:')[0]}:function:{name}")
+    stack.sender.post(target, Message("c", "c", Payload({"waits_in": "old"}), route=("b",)))
+    stack.wait()
+    assert (trails(stack), errors(stack)) == ([["old", "b"]], [])
 
 
 def reducer(strategy, group_by="user", **options):

@@ -8,7 +8,7 @@ from pulumi import Input
 
 from fanfold.contract import limits
 from fanfold.contract.configs import RelayedFunction
-from fanfold.contract.names import RELAY
+from fanfold.contract.names import RELAY, function_prefix
 from fanfold.contract.storage import HELD, PAUSED_KEY, RELAY_KEY
 from pulumi_fanfold.resources.alarms import watch
 from pulumi_fanfold.resources.bucket import put_object
@@ -163,7 +163,12 @@ class AsyncFunctions:
         if not self._is_shared:
             # Any of its functions tells the relay which `Runs` to report its own dead letters to.
             peers, settings = {"served": self._served}, self._relay.settings
-            spec = FunctionSpec(RELAY, "relay", settings, peers=peers, item_timeout=0)
+            # An update changes this grant before it deletes a step, whose retries must go on.
+            every = when_known(function_prefix, context.name, context.bucket.bucket)
+            own = allow(
+                "lambda:InvokeFunction", context.place.arn("lambda", "function:", every, "*")
+            )
+            spec = FunctionSpec(RELAY, "relay", settings, peers=peers, grants=[own], item_timeout=0)
             self._relay.consume(self._as_relay(spec), after=[table])
 
     def _as_relay(self, spec: FunctionSpec) -> FunctionSpec:

@@ -27,9 +27,13 @@ def slug(text: str, limit: int) -> str:
     return f"{plain[: limit - 7].rstrip('-') or 'x'}-{digest(text)[:6]}"
 
 
-def function_name(component: str, bucket: str, function: str) -> str:
+def function_prefix(component: str, bucket: str) -> str:
     """The bucket's name is unique to one component of one stack, so this is too."""
-    return f"{slug(component, 26)}-{digest(bucket)[:8]}-{slug(function, 28)}"
+    return f"{slug(component, 26)}-{digest(bucket)[:8]}-"
+
+
+def function_name(component: str, bucket: str, function: str) -> str:
+    return function_prefix(component, bucket) + slug(function, 28)
 
 
 def child_name(*parts: str) -> str:

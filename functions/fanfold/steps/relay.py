@@ -7,17 +7,17 @@ job too, which saves polling a second queue.
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from fanfold.contract.codec import dumps, json_or_text, loads
 from fanfold.contract.configs import RelayedFunction, StepConfig, read_config
-from fanfold.contract.errors import Failed, Malformed
+from fanfold.contract.errors import Failed, Malformed, error_code
 from fanfold.contract.failure import Failure
 from fanfold.contract.formats import decode, encode, is_ours
 from fanfold.contract.kinds import Payload, Recovery
 from fanfold.contract.message import Message
-from fanfold.contract.names import RELAY
+from fanfold.contract.names import RELAY, function_name
 from fanfold.contract.storage import RELAY_KEY
 from fanfold.contract.tasks import Cursor, Release, Resend
 from fanfold.contract.wiring import Policy, Target
@@ -87,6 +87,11 @@ def function_in(record: Mapping[str, Any]) -> str:
     return str(record["requestContext"]["functionArn"].split(":")[6])
 
 
+def _unknown(function: str) -> Failed:
+    """It is not final, since a deploy may be about to describe a new function."""
+    return Failed("UnknownFunction", f"{function} {_IS_GONE}")
+
+
 class Relay(Work):
     is_cancellable = False
 
@@ -108,26 +113,16 @@ class Relay(Work):
 
     def hand_on(self, finished: Sequence[Message]) -> Failures:
         # It is read each time, because a deploy can add a step without restarting the relay.
-        functions: dict[str, RelayedFunction[Any]] = {}
-
-        def function(name: str) -> RelayedFunction[Any]:
-            if name not in functions:
-                # It is not final, since a deploy may be about to describe a new function.
-                raise Failed("UnknownFunction", f"{name} {_IS_GONE}")
-            return functions[name]
+        described = cache(partial(self.runtime.objects.read, RELAY_KEY))
 
         def relay(message: Message) -> None:
-            if not functions:
-                described = self.runtime.objects.read(RELAY_KEY)
-                functions.update(
-                    {name: RelayedFunction(**each) for name, each in described.items()}
-                )
             match message.body:
                 case Resend(name):
-                    self.runtime.sender.post(Target(**function(name).self), message.from_relay())
+                    self._invoke(name, message.from_relay())
                 case Cursor():
-                    [load] = [each for each in functions.values() if each.name == "load"]
-                    self.runtime.sender.post(Target(**load.self), message.afresh())
+                    wiring = self.runtime.wiring
+                    load = function_name(wiring.component, wiring.bucket, "load")
+                    self._invoke(load, message.afresh())
                 case Release(keys):
                     for key in keys:
                         if text := self.runtime.objects.get(key):
@@ -142,17 +137,29 @@ class Relay(Work):
                     judge(record)
 
         def release(key: str, record: Any) -> None:
-            if (name := function_in(record)) in functions:
+            if (name := function_in(record)) in described():
                 judge(record)
             else:  # it came while an update was removing its function
-                gone = Failure("UnknownFunction", f"{name} {_IS_GONE}")
-                self.give_up(Message(key, key, Payload(record)), gone)
+                self.give_up(Message(key, key, Payload(record)), Failure.of(_unknown(name)))
 
         def judge(record: Any) -> None:
-            name = function_in(record)
-            self._judge(name, function(name), record)
+            if (name := function_in(record)) not in described():
+                raise _unknown(name)
+            self._judge(name, RelayedFunction(**described()[name]), record)
 
         return each_alone(relay, finished)
+
+    def _invoke(self, name: str, message: Message) -> None:
+        """This needs no description, which an update removes before it removes the function."""
+        runtime = self.runtime
+        place = runtime.context.invoked_function_arn.partition(":function:")[0]
+        function = Target("function", f"{place}:function:{name}", bucket=runtime.wiring.bucket)
+        try:
+            runtime.sender.post(function, message)
+        except Exception as error:
+            if error_code(error) == "ResourceNotFoundException":
+                raise _unknown(name) from error
+            raise
 
     def _hold(self, key: str, record: Any) -> bool:
         """Keep the event in the bucket, and return True, if its function is paused.
