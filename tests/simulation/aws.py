@@ -117,7 +117,7 @@ class Aws(Account):
         self.unwritten = {
             (letter.component, letter.chain, cursor.position, cursor.resumed().redrives)
             for letter, _, _ in chosen
-            if isinstance(cursor := letter.messages[0].body, Cursor) and cursor.has_failed
+            if isinstance(cursor := _body_of(letter), Cursor) and cursor.has_failed
         }
         for letter, queue, message in chosen:
             self.world.note("operator redrives", letter)
@@ -149,3 +149,8 @@ class Aws(Account):
                         queue,
                         message,
                     )
+
+
+def _body_of(letter):
+    message = letter.messages[0]
+    return (message.from_relay() if isinstance(message.body, Resend) else message).body

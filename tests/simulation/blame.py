@@ -4,7 +4,7 @@ import json
 
 from fanfold.contract.formats import decode, read_suffix
 from fanfold.contract.ids import forked, in_run
-from fanfold.contract.tasks import Answer
+from fanfold.contract.tasks import Answer, Bundle
 from fanfold.transport.envelopes import unpacked, unwrap
 
 
@@ -71,7 +71,9 @@ def _ids_in(event):
         case {"_fanfold": dict()}:
             message = decode(event, "no id")
             yield message.id
-            if isinstance(message.payload, list):
+            if isinstance(message.body, Bundle):
+                yield from _ids_in(message.payload)
+            elif isinstance(message.payload, list):
                 yield from (item.id for item in unpacked([message]))
         case {"detail-type": _, "id": str(delivery)} | {"TopicArn": _, "MessageId": str(delivery)}:
             yield from (message.id for message in unwrap(event, delivery))

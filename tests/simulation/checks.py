@@ -97,7 +97,8 @@ def each_letter_is_explained(aws, letters):
         if (key := (letter.where, name_of(letter))) in aws.script.final_failures:
             continue
         own = aws.script.failures[key] - aws.script.redriven_failures[key] + aws.carried[letter.id]
-        injected = aws.blame.attempts_lost(letter)
+        # A batch that Lambda has given up may be read again after a redrive of its changes.
+        injected = aws.blame.attempts_lost(letter, ever=letter.error.startswith("NotCopied"))
         if aws.was_unwritten(letter):
             own, injected = aws.script.failures[key], aws.blame.attempts_lost(letter, ever=True)
         aws.checks["dead letter", "made"] += 1

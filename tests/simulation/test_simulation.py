@@ -47,6 +47,10 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("runs of a list in a flow", 831744438749),  # two lists are made in one second, twice each
         ("generated", 831744438779),  # a job joins a group between `join close` and its answer
         ("generated, with flows", 817980536754),  # an item is late in the flow of a cancelled run
+        ("count", 211466516428),  # a reduced event is a dead letter of the relay
+        ("callback, by key, early", 211466516516),  # a waiter dies just after it has its answer
+        ("in flight, keyed rate", 211466516205),  # a fault strikes a bundle
+        ("stream, removed", 211466516329),  # a kept batch is read again after a redrive
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

@@ -118,7 +118,7 @@ def recover(report):
         outcomes.add(call.given)  # which goes on as the input, if `start` never returned
         return fanfold.Fallback("spare")
     if choice == "fall back" and report["step"] != "load":
-        outcomes.add(value := f"spare({call.given})")
+        outcomes.add(value := f"{call.place}.spare({call.given})")
         return fanfold.Fallback(payload_of(value, random))
 
 

@@ -47,6 +47,7 @@ class History:
             # A step logs the failure that its flow gave back, and AWS has caused these.
             aws.expected_errors |= {"NotDelivered", "WaitedTooLong", "ZeroReservedConcurrency"}
             aws.expected_errors.add("TooManyRequestsException")  # from a loop's stopped worker
+            aws.expected_errors.add("PausedTooLong")
         story.append(str(program))
 
     def say(self, text):

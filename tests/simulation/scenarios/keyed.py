@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 import pulumi_fanfold as ff
 from fanfold.contract.limits import DAY
+from fanfold.contract.names import RELAY
 from fanfold.contract.storage import PAGE_ROWS, WAITING_ROWS
 from fanfold.reducer.heads import OPEN, group_of
 from fanfold.reducer.keyed import KeyedGroups
@@ -68,7 +69,7 @@ class Keyed(Story):
 
     def _check_nothing_is_lost(self, letters, places, emitted):
         failures = list(filter(is_failure, letters))
-        if any(letter.function in ("join", "handler") for letter in failures):
+        if any(letter.function in ("join", "handler", RELAY) for letter in failures):
             return
         rows = self.aws.rows(self.wiring.peers["queue"].table)
         require(

@@ -109,6 +109,9 @@ class Matching(Story):
             require(holds_work(self.aws, START, table), "an update would delete a kept answer")
         # `start` failed after these had come, and they wait for its redrive.
         stopped = [each for each in tokens if each.ended_in_start or not each.is_waiting]
+        stopped += [
+            e for e in tokens if e.is_waiting and e.envelope.chain in held and not e.settled_by
+        ]
         aside = [each.row for each in stopped if held and each.has_result]
         safe = {self._answer_in(row)["name"] for row in [*kept, *aside]}
         for name, verdicts in self.told.items():

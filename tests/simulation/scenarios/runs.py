@@ -73,9 +73,15 @@ class Runs(Story):
         if self.cancels and self.random.random() < 0.3:
             self._cancel(self.random.choice(list(self.sent)))
         self.aws.rest(_DELAY_SECONDS + 600)
+        while self._is_delayed():  # faults kept a message from its delay until now
+            self.aws.rest(_DELAY_SECONDS + 600)
         letters = self.aws.dead_letters()
         self.letters += letters
         self._check_runs(letters, may_wait=False)
+
+    def _is_delayed(self):
+        """Whether a delay has a timer that is yet to fire."""
+        return any(name.startswith("pause--") for name in self.aws.scheduler.schedules)
 
     def in_the_end(self, letters):
         self.at_rest(letters)
