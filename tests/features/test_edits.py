@@ -122,6 +122,19 @@ def test_a_step_still_gets_its_retries_while_its_removal_has_stopped_half_way(op
     assert (trails(stack), errors(stack)) == ([["old", "b"]], [])
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_message_that_is_sent_once_the_manifest_has_changed_finds_a_reader(operate, seed):
+    def worker(**keywords):
+        return lambda: ff.BufferedWorker("it", HANDLER, to=aws.sqs.Queue("out"), **keywords)
+
+    stack = operate(worker(), step)
+    stack.account.world.random.seed(seed)
+    next(each for each in stack.updating(worker(fifo=True)) if each.name == "it--fanfold--json")
+    stack.send("it", {})
+    stack.advance("1m", wait=False)
+    assert trails(stack) == [["worker"]]
+
+
 def reducer(strategy, group_by="user", **options):
     def program():
         ff.Reducer("it", strategy, group_by=group_by, to=aws.sqs.Queue("out"), **options)

@@ -16,7 +16,8 @@ from pulumi_fanfold.wiring.outputs import concat, json_text, when_known
 
 
 def publish_manifest(context: Context, text: Input[str]) -> None:
-    stored = put_object(context, MANIFEST_KEY, content=text)
+    # `fanfold send` reads it, and must not send to a queue that nothing reads yet.
+    stored = put_object(context, MANIFEST_KEY, content=text, after=context.queue_mappings)
     context.add(
         aws.ssm.Parameter,
         "parameter",

@@ -82,7 +82,9 @@ class Model:
     def gathered(self, component, given, least, most):
         """The outcomes of a value in a keyed reducer: itself, once it is a member of a group."""
         place = f"{component}.handler"
-        found = [each for each in self.record.groups[place] if given in each[1].members]
+        # An earlier job may have had the same value, if that came from an empty group.
+        since = [e for e, at in self.record.groups[place].items() if at >= self.job.first_sent]
+        found = [each for each in since if given in each[1].members]
         for chain, group in found:
             self.explained |= {(chain, group), Call(chain, place, listed(group.members, chain))}
             is_right = least <= len(group.members) <= most
