@@ -39,6 +39,15 @@ class Editor:
             self.operator.say("deploy again")
             self._update(stop_after=None)
 
+    def answer_alarms(self):
+        """An update that stopped may have made a DLQ, and not yet told the manifest of it."""
+        stack = self.operator.stack
+        manifests = stack.manifests.values()
+        listed = {each.url for m in manifests for each in m.dead_letter_queues.values()}
+        urls = (each.outputs["url"] for each in stack.resources if _is_a_dlq(each))
+        if any(stack.account.sqs.queue(url).messages for url in urls if url not in listed):
+            self.finish()
+
     def _deploy(self, shape, field, value):
         if self._updates == _MOST_UPDATES:
             return False
@@ -71,3 +80,7 @@ class Editor:
                 former.until = min(former.until, self.world.now)
         self.operator.note_movement(job.chain for job in self.record.jobs)
         return True
+
+
+def _is_a_dlq(resource):
+    return resource.type.endswith(":Queue") and resource.name.endswith("--dlq")

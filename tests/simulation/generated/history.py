@@ -73,6 +73,8 @@ class History:
 
     def wait(self, seconds):
         self.world.pass_time(seconds)
+        if self.editor.is_half_way:
+            self.editor.answer_alarms()
         was_quiet = not self.world.is_busy
         self.operator.look()
         if was_quiet and not self.world.is_busy:
