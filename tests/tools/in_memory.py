@@ -4,15 +4,20 @@ import json
 import signal
 import sys
 from contextlib import suppress
+from functools import cache
 from subprocess import CompletedProcess
 
 import pytest
+import typer.main
 
 from fanfold_tools import cli
 from fanfold_tools.cli.stack_choice import ChosenStack, StackChoice
 from fanfold_tools.memory.client import Client
 from fanfold_tools.operations import Lag
 from fanfold_tools.operations.live_stack import OperatorCloud
+
+# Building the command takes longer than most of its runs.
+_get_command = cache(typer.main.get_command)
 
 
 class Killed(BaseException):
@@ -28,6 +33,7 @@ class Command:
         self._monkeypatch, self._capsys = monkeypatch, capsys
         monkeypatch.setattr(StackChoice, "connect", lambda choice: self.connect())
         monkeypatch.setattr(signal, "signal", lambda *_: None)
+        monkeypatch.setattr(typer.main, "get_command", _get_command)
 
     def connect(self):
         stack = self.stack

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from traceback import TracebackException
 from typing import Any, NamedTuple
 
 from fanfold.contract.limits import DAY
@@ -49,7 +50,7 @@ class Backbone(ABC):
         # Payloads by function's ARN. They are pickled, to spare the memory and its collector.
         self.handled: dict[str, list[bytes]] = defaultdict(list)
         self.arrivals: dict[str, list[str]] = {}  # bodies, by ARN of a queue, topic or bus
-        self.errors: dict[tuple[str, str], str] = {}  # tracebacks, by function and message's id
+        self.errors: dict[tuple[str, str], TracebackException] = {}  # by function and message's id
         self.logs = Logs(self.world)
 
     @abstractmethod

@@ -84,8 +84,8 @@ class InProcessHost(Host):
 
     def raised(self, message: Message, error: BaseException) -> None:
         _end_the_test_if_asked(error)
-        text = "".join(traceback.format_exception(type(error), error, users_frames(error)))
-        self.sandbox.account.errors[str(self.sandbox.function), message.id] = text
+        kept = traceback.TracebackException(type(error), error, users_frames(error), compact=True)
+        self.sandbox.account.errors[str(self.sandbox.function), message.id] = kept
 
 
 def _end_the_test_if_asked(error: BaseException) -> None:

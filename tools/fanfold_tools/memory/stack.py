@@ -133,7 +133,8 @@ class MemoryStack(AnsweringStack):
         """As for any stack, and each has the `traceback` of its handler's last error."""
         letters = super().dead_letters(*arguments, **filters)
         for letter in letters:
-            letter.traceback = self.account.errors.get((letter.where, letter.id), "")
+            if error := self.account.errors.get((letter.where, letter.id)):
+                letter.traceback = "".join(error.format())
         return letters
 
     def _supply(self, name: str, answer: Answer) -> None:
