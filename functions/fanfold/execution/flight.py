@@ -80,6 +80,8 @@ class Flight(Caller):
         """The calls that have ended since the last time. With `waits`, there is at least one."""
         if waits:
             self._wait(math.inf)
+        elif self._runtime.wiring.rate:  # many messages may be refused a slot before one starts
+            self._wait(self._runtime.cloud.now())
         ended, self._ended = self._ended, {}
         return ended
 
