@@ -3,6 +3,7 @@
 import json
 
 from fanfold.contract.storage import HEAD_ROWS
+from fanfold.contract.tasks import Rescan
 from fanfold.reducer.heads import CLOSING, OPEN, group_of
 from simulation.script import Violation, require
 
@@ -23,6 +24,11 @@ def name_of(letter):
 
 def is_unmatched(letter):
     return letter.function == "unmatched"
+
+
+def is_rescan(letter):
+    """Such a letter names no chain, and may hold up any of its reducer's groups."""
+    return isinstance(letter.messages[0].body, Rescan)
 
 
 def is_deadline(letter):

@@ -52,6 +52,7 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("in flight, keyed rate", 211466516205),  # a fault strikes a bundle
         ("stream, removed", 211466516329),  # a kept batch is read again after a redrive
         ("in flight, keyed rate", 872017528126),  # a call goes on while other messages are refused a slot
+        ("runs of a list of functions", 558858001540),  # a run waits for a rescan that is a dead letter
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

@@ -9,14 +9,13 @@ import pulumi_fanfold as ff
 from fanfold.aws.bucket import Bucket
 from fanfold.contract.limits import DAY
 from fanfold.contract.storage import MEMBERS
-from fanfold.contract.tasks import Rescan
 from fanfold.fanout.split import Spraying
 from fanfold.reducer import closing
 from fanfold.reducer.heads import CLOSING, OPEN, Heads
 from fanfold.reducer.indexed import IndexedGroups
 from fanfold_tools.memory.services.dynamodb import DynamoDB
 from simulation import checks
-from simulation.checks import is_failure, is_unmatched, name_of
+from simulation.checks import is_failure, is_rescan, is_unmatched, name_of
 from simulation.handlers import GATHER, LOAD, WORK, join, work
 from simulation.script import playing, require
 from simulation.story import START, Sabotage, Scenario, Story, handler, sink
@@ -64,7 +63,7 @@ class Lists(Story):
         for emission in self._groups().values():
             self._check_group(emission)
         failures = list(filter(is_failure, letters))
-        if any(isinstance(letter.messages[0].body, Rescan) for letter in failures):
+        if any(map(is_rescan, failures)):
             return
         done = {result["name"] for result in self.aws.results()}
         for chain in self.sent.keys() - done:

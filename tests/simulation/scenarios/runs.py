@@ -17,7 +17,7 @@ from fanfold.transport import run_table
 from fanfold.transport.run_notes import WaitNote, notes_in
 from fanfold.waiting import settling
 from simulation import checks
-from simulation.checks import is_failure, is_unmatched
+from simulation.checks import is_failure, is_rescan, is_unmatched
 from simulation.handlers import GATHER, LOAD, WORK, join, work
 from simulation.script import Violation, playing, require
 from simulation.story import START, Sabotage, Scenario, Story, handler
@@ -88,6 +88,7 @@ class Runs(Story):
         require(self.ended.keys() == self.sent.keys(), f"only {[*self.ended]} have ended")
 
     def _check_runs(self, letters, may_wait):
+        rescans = list(filter(is_rescan, letters))
         for chain in self.sent:
             try:
                 run = self.aws.stack.get_run(RUNS, chain)
@@ -103,7 +104,7 @@ class Runs(Story):
                 self.ended[chain] = run
             match run.state:
                 case "running":
-                    require(may_wait, f"{chain} is running, but has stopped")
+                    require(may_wait or rescans, f"{chain} is running, but has stopped")
                 case "failed":
                     require(own, f"{chain} is failed, but has no dead letter")
                 case "done":
@@ -112,7 +113,7 @@ class Runs(Story):
                     require(chain in self.script.dropped, f"nobody dropped {chain}")
                 case "cancelled":
                     self._check_remains(chain, own, letters)
-            self._check_progress(run._replace(progress=progress), own, may_wait)
+            self._check_progress(run._replace(progress=progress), own + rescans, may_wait)
 
     def _check_progress(self, run, letters, may_wait):
         shown = {each["component"]: each for each in run.progress}
