@@ -163,6 +163,24 @@ def test_a_batch_that_lambda_kept_is_work_even_if_its_notice_is_gone(operate):
         stack.update(WITHOUT)
 
 
+def test_a_failure_that_is_over_does_not_keep_the_stream_of_a_quiet_table(operate):
+    stack = operate(WITH)
+    with throttled(stack):
+        put(stack, "a", 1)
+        stack.advance("30h")
+    stack.advance("7h")
+    while stack.dead_letters():
+        stack.redrive()
+        stack.wait()
+    assert numbers(stack) == [1]
+    mappings = stack.account.lambda_.mappings.values()
+    assert any(each.last_result.startswith("PROBLEM") for each in mappings)
+
+    stack.update(WITHOUT)
+
+    assert not stack.deployment.of_type("BucketNotification")
+
+
 def test_a_mapping_that_a_stopped_update_left_beside_its_successor_is_still_checked(operate):
     stack, after = operate(WITH), with_triggers(ff.Stream, "NEW_IMAGE")
     with throttled(stack):

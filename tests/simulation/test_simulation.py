@@ -53,6 +53,7 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("stream, removed", 211466516329),  # a kept batch is read again after a redrive
         ("in flight, keyed rate", 872017528126),  # a call goes on while other messages are refused a slot
         ("runs of a list of functions", 558858001540),  # a run waits for a rescan that is a dead letter
+        ("stream, removed", 899656148321),  # a mapping reports a failure that is over
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

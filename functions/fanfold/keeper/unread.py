@@ -4,7 +4,8 @@ Its mapping and its log show at once that it is off, failing or slow. But Lambda
 reading and report nothing, so the last census before a deletion looks into the stream itself.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from fanfold.aws.table import key_of, read_row
 from fanfold.contract.codec import digest, loads
@@ -20,18 +21,25 @@ _EMPTY_REPLIES_NEAR_THE_END = 5
 
 
 def has_been_behind(region: Region, name: str, since: float) -> bool:
-    """A mapping that has just been changed may not have begun to read."""
+    """A mapping that has just been changed may not have begun to read.
+
+    One that has failed says so until its next batch, even if the last is accounted for by now.
+    """
     stream, function = name.split()
     ours = {"EventSourceArn": stream, "FunctionName": function}
     return any(
         mapping["State"] != "Enabled"
-        or mapping.get("LastProcessingResult", "").startswith("PROBLEM")
         or mapping["LastModified"].timestamp() > since
         or any(region.logged(f"/aws/lambda/{function}", since, BEHIND, stream))
+        or (_has_failed(mapping) and watch_stream(region, name)())
         for mapping in region.listed(
             "lambda", "list_event_source_mappings", "EventSourceMappings", **ours
         )
     )
+
+
+def _has_failed(mapping: Mapping[str, Any]) -> bool:
+    return str(mapping.get("LastProcessingResult")).startswith("PROBLEM")
 
 
 def watch_stream(region: Region, name: str) -> Callable[[], bool]:

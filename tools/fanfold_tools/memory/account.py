@@ -83,7 +83,7 @@ class Account(Backbone):
             self.bill(_billed_as(service, operation), queue=request.get("QueueUrl", ""))
         try:
             return getattr(self.services[service], operation)(caller, **request)
-        except AwsError:
+        except (AwsError, TimeoutError):
             raise
         except Exception as cause:
             error = NotModelled(
