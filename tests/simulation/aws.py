@@ -11,6 +11,7 @@ from fanfold.contract.tasks import Cursor, Resend
 from fanfold.gathered.pages import entries_of
 from fanfold_tools.memory.account import Account
 from fanfold_tools.memory.sandbox import EXITED, TIMED_OUT
+from fanfold_tools.memory.services.sqs import COUNTS_LAG
 from fanfold_tools.memory.stack import MemoryStack
 from fanfold_tools.operations import DeadLetter
 from simulation.blame import Blame
@@ -72,7 +73,8 @@ class Aws(Account):
     def rest(self, seconds):
         """The same, and then until a sweep has had its time to see each letter that AWS wrote."""
         self.run(seconds)
-        while (left := self._letter_from_aws + 60 * SWEEP_MINUTES_WITH_RUNS - self.world.now) > 0:
+        unseen_for = COUNTS_LAG + 60 * SWEEP_MINUTES_WITH_RUNS
+        while (left := self._letter_from_aws + unseen_for - self.world.now) > 0:
             self.run(left)
 
     def note_arrival(self, arn, body):

@@ -51,9 +51,10 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("callback, by key, early", 211466516516),  # a waiter dies just after it has its answer
         ("in flight, keyed rate", 211466516205),  # a fault strikes a bundle
         ("stream, removed", 211466516329),  # a kept batch is read again after a redrive
-        ("in flight, keyed rate", 872017528126),  # a call goes on while other messages are refused a slot
-        ("runs of a list of functions", 558858001540),  # a run waits for a rescan that is a dead letter
+        ("in flight, keyed rate", 872017528126),  # a call goes on while others get no slot
+        ("runs of a list of functions", 558858001540),  # its rescan is a dead letter
         ("stream, removed", 899656148321),  # a mapping reports a failure that is over
+        ("runs of a pipeline, cancelled", 899656148342),  # a late count of letters
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

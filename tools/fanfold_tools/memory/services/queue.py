@@ -79,6 +79,7 @@ class Queue:
         self.redrive: Json = {}
         self.configure(outputs)
         self.messages: dict[Queued, None] = {}  # an ordered set
+        self.last_arrival = self.world.now
         # The mappings that read it. With none, no message in it counts as work.
         self.readers: list[Callable[[], None]] = []
         self.has_a_mapping = False  # even one that is switched off
@@ -134,6 +135,7 @@ class Queue:
 
     def add(self, message: Queued, delay: float = 0) -> None:
         self.messages[message] = None
+        self.last_arrival = self.world.now
         self.account.note_arrival(self.arn, message.body)
         if self.is_fifo:
             self._groups.setdefault(message.group, deque()).append(message)

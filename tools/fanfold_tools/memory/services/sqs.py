@@ -12,7 +12,7 @@ from fanfold_tools.memory.errors import AwsError, Invalid, only, require
 from fanfold_tools.memory.services.queue import INVALID, Queue, asked_for
 from fanfold_tools.testing.aws_rules import message_size
 
-_COUNTS_LAG = 60
+COUNTS_LAG = 60
 _POLL_SECONDS = 0.002
 _LONGEST_VISIBILITY = 12 * 3600
 _COUNTS = [f"ApproximateNumberOfMessages{state}" for state in ("", "NotVisible", "Delayed")]
@@ -138,8 +138,10 @@ class SQS:
         self, caller: Caller, QueueUrl: str, AttributeNames: Sequence[str] = ()
     ) -> Json:
         queue, now = self.queue(QueueUrl), self.world.now
+        if queue not in self._counted and now - queue.last_arrival > COUNTS_LAG:
+            self._counted[queue] = now, queue.counts()
         counted, counts = self._counted.get(queue, (now, [0, 0, 0]))
-        if now - counted > _COUNTS_LAG or not self.account.faults.strikes("stale count"):
+        if now - counted > COUNTS_LAG or not self.account.faults.strikes("stale count"):
             counted, counts = now, queue.counts()
         self._counted[queue] = counted, counts
         attributes = {
