@@ -20,7 +20,7 @@ def step(order):
 
     name = os.environ["AWS_LAMBDA_FUNCTION_NAME"].rpartition("-")[2]
     if order.get("waits_in") == name and fanfold.current().attempt == 1:
-        raise fanfold.Retry(after="10m")
+        raise fanfold.Retry(after=order.get("for", "10m"))
     return {**order, "trail": [*order.get("trail", ()), name]}
 
 
@@ -188,6 +188,23 @@ def test_an_old_window_closes_at_its_own_time(operate):
     assert groups(stack) == [[1, 2]]
     stack.advance("12m")
     assert (groups(stack), errors(stack)) == ([[0], [1, 2]], [])
+
+
+def test_a_run_stays_failed_while_its_group_is_past_a_deadline_that_now_would_close_it(operate):
+    def program(on_deadline):
+        settings = {"deadline": "1h", "on_deadline": on_deadline, "to": ff.Runs("jobs")}
+        ff.SprayFanout("it", worker=HANDLER, to=ff.Reducer("join", ff.All(), **settings))
+
+    stack = operate(lambda: program("fail"), step)
+    chain = stack.send("it", [{}, {"waits_in": "worker", "for": "3d"}])
+    stack.advance("61m", wait=False)
+    stack.update(lambda: program("partial"))
+    stack.advance("1d", wait=False)
+    assert "DeadlineExceeded" in stack.get_run("jobs", chain).error
+
+    stack.cli("dlq", "redrive", "join")
+    stack.advance("2h", wait=False)
+    assert state(stack, chain) == "done"
 
 
 def test_a_duplicate_that_comes_after_two_changes_of_key_joins_no_second_group(operate):

@@ -55,12 +55,15 @@ class RunStatus:
             head = sure
 
     def _trouble(self, head: Row, allowed: int | None) -> str:
-        """What keeps the group from closing. With no `allowed`, its deadline will close it."""
-        if head["state"] != OPEN or allowed is None:
+        """What keeps the group from closing.
+
+        With no `allowed`, its deadline will close it, unless that passed under another setting.
+        """
+        if head["state"] != OPEN:
             return ""
         name = self._runtime.wiring.component
         dead = sum(_count(value) for field, value in head.items() if field.startswith(_DEAD))
-        if dead > allowed:
+        if allowed is not None and dead > allowed:
             cause = loads(head["cause"])
             summary = f"{name}: TooManyFailures: more than {allowed:,} of {head['total']:,} items"
             return f"{summary}, such as {cause}" if allowed else cause
