@@ -72,10 +72,18 @@ class Aws(Account):
 
     def rest(self, seconds):
         """The same, and then until a sweep has had its time to see each letter that AWS wrote."""
-        self.run(seconds)
         unseen_for = COUNTS_LAG + 60 * SWEEP_MINUTES_WITH_RUNS
-        while (left := self._letter_from_aws + unseen_for - self.world.now) > 0:
-            self.run(left)
+        while True:
+            faults_before = self.faults.injected.total()
+            self.run(seconds)
+            if self.faults.injected.total() > faults_before and self._has_an_unswept_letter():
+                self._letter_from_aws = self.world.now
+                self.sweeps.note_activity()  # or the next sweep might be left out
+            if (seconds := self._letter_from_aws + unseen_for - self.world.now) <= 0:
+                return
+
+    def _has_an_unswept_letter(self):
+        return not all(letter.messages[0].cause for letter in self.dead_letters())
 
     def note_arrival(self, arn, body):
         super().note_arrival(arn, body)

@@ -55,6 +55,8 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("runs of a list of functions", 558858001540),  # its rescan is a dead letter
         ("stream, removed", 899656148321),  # a mapping reports a failure that is over
         ("runs of a pipeline, cancelled", 899656148342),  # a late count of letters
+        ("runs of a loop, cancelled", 298216668162),  # faults spoil five sweeps
+        ("generated", 349430794990),  # a job joins a group whose letter was dropped
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

@@ -252,4 +252,6 @@ class History:
         """Whether a pause, or the program's delays and deadlines, explain the chain's silence."""
         silence = self.world.now - self.record.last_moved[chain]
         longest = self._longest_silence()
-        return bool(self.operator.paused) or (longest and silence < longest + _SLACK)
+        if self.operator.paused or self.world.now < self.operator.next_reminder + _SLACK:
+            return True
+        return bool(longest) and silence < longest + _SLACK

@@ -4,7 +4,7 @@ from functools import partial
 
 from fanfold.keeper.pause_parts import pausable
 from fanfold_tools.operations.joins import open_joins
-from simulation.checks import is_unmatched
+from simulation.checks import is_deadline, is_unmatched
 from simulation.generated.commands import run_command
 from simulation.generated.handlers import FLOW, payload_of, text_of
 from simulation.generated.programs import RUNS
@@ -12,6 +12,7 @@ from simulation.generated.record import Job, Mishap
 from simulation.generated.shapes import DAY, Keyed
 
 _LETTER_DAYS = 14
+_REMINDER_DAYS = 12
 _MOST_JOBS = 6
 
 
@@ -33,6 +34,7 @@ class Operator:
         self.refused_chains = set()
         self.cancelled = {}  # when, by chain, unless the chain has been sent to since
         self.first_seen = {}  # when, by a letter's id
+        self.next_reminder = 0  # of a keyed group that stays open although its letter is dropped
         self._unanswered = []  # requests to end a keyed group, which later jobs may yet join
         self._seen = {}  # the letters that may still be there, by id
 
@@ -128,6 +130,8 @@ class Operator:
             if self.holds_up(letter):
                 for chain in self.chains_of(letter):
                     self.record.befell(chain, letter.component, Mishap.DROPPED)
+            if is_deadline(letter) and self._is_keyed(letter.component):
+                self.next_reminder = max(self.next_reminder, letter.sent_at + _REMINDER_DAYS * DAY)
             self._take("drop", letter)
 
     def abandon(self):
