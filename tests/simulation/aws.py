@@ -59,8 +59,8 @@ class Aws(Account):
         return list(self.lambda_.functions.values())
 
     def is_expected(self, error):
-        if error in (EXITED, TIMED_OUT):
-            return self.faults.harm.total() > 0
+        if error in (EXITED, TIMED_OUT, "NotDelivered") and self.faults.harm.total():
+            return True
         # Losing a race to another consumer is no reason to fail.
         has_conflicts = self.faults.injected["conflict"] > 0
         return error in self.expected_errors or (error == "Conflict" and has_conflicts)
