@@ -1,6 +1,7 @@
 """A keeper looks after a component's queues when none of its other functions does."""
 
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import pulumi_aws as aws
 import pytest
@@ -12,10 +13,13 @@ from fanfold.contract.kinds import Payload
 from fanfold.contract.message import Message
 from fanfold.contract.storage import RELAY_KEY
 from fanfold.keeper import letters
+from fanfold.reducer.closing import Closer
+from fanfold.reducer.heads import HAS_EXPIRED
 from fanfold.visits.returning import Returning
 from fanfold_tools.memory.account import Account
 from fanfold_tools.memory.stack import memory_stack
 from fanfold_tools.operations.dead_letter_queues import DeadLetterQueues, Selection
+from fanfold_tools.operations.joins import open_joins
 from fanfold_tools.operations.pause import pause, unpause
 from features.runs_support import at, callback, item, job, leftovers, state, tokens
 
@@ -224,6 +228,34 @@ def test_a_cancelled_runs_letters_go_and_a_side_join_hears_of_them(faults):
         stack.advance("31m")
         assert {each.chain for each in stack.dead_letters()} == {other}
         assert set(stack.received("counts")) == {1}
+
+
+@contextmanager
+def cancelled_while_its_join_refuses(why):
+    def joined():
+        join = ff.Reducer("join", ff.All(), to=ff.Runs("jobs"))
+        ff.SprayFanout("it", worker=at("worker"), to=join)
+
+    with memory_stack(joined) as stack:
+        chain = stack.send("it", [item("a"), item("b", worker="fail")])
+        stack.wait()
+        with patch.object(Closer, "finish", side_effect=Refused(why)):
+            stack.cancel("jobs", chain)
+            stack.advance("3h")
+            stack.letters_meanwhile = [each.function for each in stack.dead_letters()]
+        yield stack
+
+
+def test_a_cancelled_runs_group_is_closed_although_its_join_had_given_up():
+    with cancelled_while_its_join_refuses("7 deliveries did not finish") as stack:
+        assert "join" in stack.letters_meanwhile
+        stack.advance("3h")
+        assert not (stack.dead_letters() or list(open_joins(stack)))
+
+
+def test_a_cancelled_run_loses_the_letter_of_a_group_that_has_expired():
+    with cancelled_while_its_join_refuses(HAS_EXPIRED) as stack:
+        assert stack.letters_meanwhile == []
 
 
 def test_a_cancelled_run_loses_the_letter_of_a_second_message_whose_function_never_ran():

@@ -57,6 +57,7 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("runs of a pipeline, cancelled", 899656148342),  # a late count of letters
         ("runs of a loop, cancelled", 298216668162),  # faults spoil five sweeps
         ("generated", 349430794990),  # a job joins a group whose letter was dropped
+        ("runs of nested lists, cancelled", 601190672986),  # a closing task gives up
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

@@ -5,18 +5,19 @@ from functools import partial
 
 from fanfold.contract import ids
 from fanfold.contract.configs import KeeperConfig
-from fanfold.contract.errors import Refused, raise_first
+from fanfold.contract.errors import raise_first
 from fanfold.contract.failure import Failure
 from fanfold.contract.formats import read_failure
 from fanfold.contract.kinds import Payload
 from fanfold.contract.message import Body, Message, Scope
 from fanfold.contract.names import ANSWERS
-from fanfold.contract.tasks import RESUME, Answer, Cursor, ReducerTask, Report, Rescan
+from fanfold.contract.tasks import RESUME, Answer, Cursor, Report, Rescan
 from fanfold.contract.wiring import Target
 from fanfold.execution.failure_path import FailurePath, goes_back
 from fanfold.keeper.component import Component
 from fanfold.keeper.letter_formats import read_letter
 from fanfold.keeper.reading import Reading, Received
+from fanfold.reducer.heads import HAS_EXPIRED
 from fanfold.transport.services import Failures
 from fanfold.visits.table import Visits
 
@@ -100,9 +101,7 @@ def _is_join(component: Component, function: str) -> bool:
 def _would_come_back(letter: Message) -> bool:
     """Whether it fits no group, or its group has expired. Nothing waits for such a letter."""
     cause = letter.cause
-    is_refused = cause and cause.failure.kind == Refused.__name__
-    is_unmatched = cause and cause.function == "unmatched"
-    return bool(is_unmatched or (is_refused and isinstance(letter.body, ReducerTask)))
+    return bool(cause and (cause.function == "unmatched" or cause.failure.why == HAS_EXPIRED))
 
 
 def _hand_on(component: Component, function: str, signals: Sequence[Message]) -> Failures:

@@ -22,6 +22,7 @@ OPEN, CLOSING, EMITTED = "open", "closing", "emitted"
 # The values of a head's "abandoned": the reducer gave the group up, as when its run was cancelled,
 # or an operator did so and has a copy of its members.
 BY_ITSELF, BY_OPERATOR = 1, 2
+HAS_EXPIRED = "the group has expired with its members, and can no longer be closed"
 
 
 def head_key(group: str) -> Key:
@@ -74,7 +75,7 @@ class Heads:
     def read(self, group: str) -> Row:
         head = self.table.get(head_key(group))
         if head is None or (head["state"] != EMITTED and self.has_expired(head)):
-            raise Refused("the group has expired with its members, and can no longer be closed")
+            raise Refused(HAS_EXPIRED)
         return head
 
     def has_expired(self, head: Row) -> bool:
