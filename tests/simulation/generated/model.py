@@ -82,8 +82,11 @@ class Model:
     def gathered(self, component, given, least, most):
         """The outcomes of a value in a keyed reducer: itself, once it is a member of a group."""
         place = f"{component}.handler"
-        # An earlier job may have had the same value, if that came from an empty group.
-        since = [e for e, at in self.record.groups[place].items() if at >= self.job.first_sent]
+        # An earlier job may have had the same value, if that came from an empty group. It counts
+        # for this job only if their id is the same too, which makes this one a duplicate.
+        twins = [each for each in self.record.jobs if each.id and each.id == self.job.id]
+        began = min(each.first_sent for each in [self.job, *twins])
+        since = [e for e, at in self.record.groups[place].items() if at >= began]
         found = [each for each in since if given in each[1].members]
         for chain, group in found:
             self.explained |= {(chain, group), Call(chain, place, listed(group.members, chain))}
