@@ -4,6 +4,7 @@ import json
 
 from fanfold.contract.formats import decode, read_suffix
 from fanfold.contract.ids import forked, in_run
+from fanfold.contract.names import KEEPER, RELAY
 from fanfold.contract.tasks import Answer, Bundle
 from fanfold.transport.envelopes import unpacked, unwrap
 
@@ -47,7 +48,7 @@ _GIVING_BACK = "the messages of a queued run"
 
 
 def _works_for(wiring, letter):
-    helps = wiring.function in ("on_error", "fanfold-relay") or wiring.entry.startswith("loop")
+    helps = wiring.function in ("on_error", RELAY, KEEPER) or wiring.entry.startswith("loop")
     return wiring.component == letter.component and (wiring.function == letter.function or helps)
 
 

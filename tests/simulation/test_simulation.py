@@ -59,6 +59,7 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("generated", 349430794990),  # a job joins a group whose letter was dropped
         ("runs of nested lists, cancelled", 601190672986),  # a closing task gives up
         ("generated", 541436703342),  # one id, and an empty list each time
+        ("paused steps, reset by updates", 654904337574),  # a keeper keeps crashing
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

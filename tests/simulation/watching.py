@@ -3,12 +3,14 @@
 import json
 import sys
 import traceback
+from contextlib import nullcontext
 
 from fanfold.contract.errors import Failed, describe
 from fanfold.contract.storage import RUN_ROWS
 from fanfold.execution.host import OutOfTime
 from fanfold.keeper.letters import _deal_with
 from fanfold_tools.memory.errors import Crash, Invalid
+from fanfold_tools.memory.faults import delivering
 from fanfold_tools.memory.sandbox import EXITED, InProcessHost, Sandbox
 from simulation.script import Exit, Hang, Violation, require
 
@@ -40,6 +42,7 @@ class WatchedSandbox(Sandbox):
 
     def invoke(self, event, request_id):
         self.request_id, self._stalled_at_read = request_id, self.stalled
+        self._received = []  # the batch that a keeper holds, each of which has used a delivery
         self.world.note(self, "starts")
         try:
             return super().invoke(event, request_id)
@@ -72,13 +75,19 @@ class WatchedSandbox(Sandbox):
         if self.world.trace is not None:
             self.world.note(self, site, _brief(request))
         try:
-            answer = super().call(service, operation, request, weight)
+            with delivering(self._received) if self._received else nullcontext():
+                answer = super().call(service, operation, request, weight)
         except Invalid as error:
             raise Violation(f"AWS would refuse {site}: {error}") from error
         except Crash as crash:
             if str(crash) == EXITED:
                 sites.add((site, self.faults.latest))
             raise
+        if self.function.wiring.entry == "keeper" and "--queue-" in request.get("QueueUrl", ""):
+            if operation == "receive_message":
+                self._received = answer.get("Messages", [])
+            elif operation == "delete_message_batch":
+                self._received = []
         refused = [each for each in answer.get("Failed", ()) if each["SenderFault"]]
         if refused:
             raise Violation(f"AWS would refuse an entry of {site}: {refused}")
