@@ -152,23 +152,25 @@ def test_discarding_unread_changes_keeps_the_dead_letters_guarded(operate):
     stack.update(WITHOUT, config=config)
 
 
-def test_a_batch_that_lambda_kept_is_work_even_if_its_notice_is_gone(operate):
+def given_up_by_lambda(operate, trouble):
+    """A stack whose only change has failed for longer than Lambda tries."""
     stack = operate(WITH)
-    with sqs_down(stack):
+    with trouble(stack):
         put(stack, "a", 1)
         stack.advance("30h")
     stack.advance("7h")
+    return stack
+
+
+def test_a_batch_that_lambda_kept_is_work_even_if_its_notice_is_gone(operate):
+    stack = given_up_by_lambda(operate, sqs_down)
     stack.cli("dlq", "drop", "index")
     with pytest.raises(ValueError, match=r"fanfold-stream has 1 uncopied batch file.*aws/lambda/"):
         stack.update(WITHOUT)
 
 
 def test_a_failure_that_is_over_does_not_keep_the_stream_of_a_quiet_table(operate):
-    stack = operate(WITH)
-    with throttled(stack):
-        put(stack, "a", 1)
-        stack.advance("30h")
-    stack.advance("7h")
+    stack = given_up_by_lambda(operate, throttled)
     while stack.dead_letters():
         stack.redrive()
         stack.wait()
