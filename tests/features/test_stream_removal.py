@@ -272,3 +272,19 @@ def test_a_reducer_is_kept_while_lambda_has_silently_stopped_reading_its_rows(op
     assert len(stack.handled("join.handler")) == 1
     stack.advance("1h")
     stack.update(lambda: program(has_reducer=False))
+
+
+def test_an_unread_row_is_found_although_a_timer_has_taken_in_a_later_one(operate):
+    def program(has_reducer=True):
+        join = has_reducer and ff.Reducer("join", ff.Window("1h"), HANDLER, group_by="shop")
+        ff.BufferedWorker("feed", HANDLER, to=join or None)
+
+    stack = operate(program, lambda event: event)
+    stack.send("feed", {"shop": "open"})
+    with stalled(stack):
+        for shop in ("unread", "open"):
+            stack.send("feed", {"shop": shop})
+            stack.advance("1m", wait=False)
+        stack.advance("5h", wait=False)
+        with pytest.raises(ValueError, match=r"join\.join may not have read all"):
+            stack.update(lambda: program(has_reducer=False))

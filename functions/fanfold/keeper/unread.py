@@ -5,6 +5,7 @@ reading and report nothing, so the last census before a deletion looks into the 
 """
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 from fanfold.aws.table import key_of, read_row
@@ -76,20 +77,24 @@ def _watch_copier(region: Region, arn: str, log_group: str) -> Callable[[], bool
 
 
 def _join_has_unread_rows(region: Region, arn: str) -> bool:
-    """A join that has read a row has moved it into a group, or has opened its group."""
+    """A join that has read a row has moved it into a group, or has opened its group.
+
+    A timer can do that too, so one row proves nothing about those before it.
+    """
     stream = Stream(region.client("dynamodbstreams"), arn)
     table = region.table(table_of(arn).rpartition("/")[2])
+    has_row = cache(lambda key: table.get(key) is not None)
 
-    def is_unread(change: Change | None) -> bool:
-        if change is None:
+    def is_unread(change: Change) -> bool:
+        if not _is_an_arrival(change):
             return False
         key = read_row(change["dynamodb"]["Keys"])
         if key["pk"].startswith(WAITING_ROWS):
-            return table.get(key_of(key)) is not None
-        return table.get(head_key(pages.group_of_row(key))) is None
+            return has_row(key_of(key))
+        return not has_row(head_key(pages.group_of_row(key)))
 
     now = region.cloud.now()
-    return any(is_unread(stream.last_change(s, now, _is_an_arrival)) for s in stream.newest_shards)
+    return any(stream.last_change(shard, now, is_unread) for shard in stream.newest_shards)
 
 
 def _is_an_arrival(change: Change) -> bool:
