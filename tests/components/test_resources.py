@@ -273,8 +273,8 @@ def test_a_zip_over_the_limit_goes_through_s3_once(monkeypatch):
     # The steps share one zip, and the relay has one with no handler in it.
     zips = {r.inputs["key"]: r for r in made(run, "s3:BucketObjectv2") if "source" in r.inputs}
     assert len(zips) == 2
-    [expiry] = one(run, "s3:BucketLifecycleConfiguration", "p--expiry").inputs["rules"]
-    assert not any(key.startswith(expiry["filter"]["prefix"]) for key in zips)
+    rules = one(run, "s3:BucketLifecycleConfiguration", "p--expiry").inputs["rules"]
+    assert not any(key.startswith(rule["filter"]["prefix"]) for key in zips for rule in rules)
     for function in made(run, "lambda:Function"):
         assert "code" not in function.inputs
         assert zips[function.inputs["s3Key"]].urn in function.dependencies

@@ -1,11 +1,14 @@
 """State lives for as long as work can still refer to it, and what outlives it is late."""
 
+import os
+
 import pulumi_aws as aws
 import pytest
 
 import fanfold
 import pulumi_fanfold as ff
 from fanfold.contract.sizes import Sizes
+from features.flows import FLOWS, numbers_in
 from features.operating import Breakable, errors, members, state
 from features.places import HANDLER, PASSING
 
@@ -246,6 +249,71 @@ def test_a_duplicate_that_is_held_up_for_months_joins_no_second_group(operate):
     stack.wait()
 
     assert groups(stack) == [[1]]
+    assert stack.dead_letters() == []
+
+
+def worker_before(flow):
+    return lambda: ff.BufferedWorker("work", HANDLER, retries=0, to=flow(aws.sqs.Queue("out")))
+
+
+@pytest.mark.parametrize("resent", ["0s", "20d"])
+@pytest.mark.parametrize("flow", ["fan-out", "parallel"])
+def test_a_duplicate_that_outlives_its_list_makes_no_second_group(operate, flow, resent):
+    work = Breakable()
+    stack = operate(worker_before(FLOWS[flow]), work)
+    stack.send("work", [1, 2], id="order-7")
+    stack.advance(resent)
+    stack.wait()
+    work.broken.append([1, 2])
+    stack.send("work", [1, 2], id="order-7")
+    first = stack.received("out")
+    redrive_for(stack, 20 if resent == "20d" else 60)
+    work.broken.clear()
+    stack.redrive()
+    stack.wait()
+
+    assert [numbers_in(event) for event in first] == [[1, 2]]
+    assert [event for event in stack.received("out") if event not in first] == []
+    assert stack.dead_letters() == []
+
+
+@pytest.mark.parametrize("flow", ["fan-out", "parallel"])
+@pytest.mark.parametrize(("numbers", "sent"), [([3, 4], "1h"), ([1, 2], "31d")])
+def test_new_work_that_is_held_up_is_not_taken_for_a_duplicate(operate, flow, numbers, sent):
+    work = Breakable()
+    stack = operate(worker_before(FLOWS[flow]), work)
+    stack.send("work", [1, 2], id="monthly")
+    stack.advance(sent)
+    work.broken.append(numbers)
+    stack.send("work", numbers, id="monthly")
+    redrive_for(stack, 40)
+    work.broken.clear()
+    stack.redrive()
+    stack.wait()
+
+    assert [numbers_in(event) for event in stack.received("out")][-1:] == [numbers]
+    assert stack.dead_letters() == []
+
+
+@pytest.mark.parametrize("flow", ["count", "fan-out"])
+def test_one_long_job_may_use_an_id_again_after_a_month(operate, flow):
+    def program():
+        out = aws.sqs.Queue("out")
+        it = ff.Reducer("it", ff.Count(1), to=out) if flow == "count" else FLOWS[flow](out)
+        remind = ff.Handler(HANDLER, env={"IT": it.ref}, grants=[ff.write(it)])
+        again = ff.Delay("wait", "40d", to=ff.BufferedWorker("last", remind))
+        ff.BufferedWorker("first", remind, to=again)
+
+    def remind(payload):
+        if payload == "go":
+            fanfold.send(os.environ["IT"], [1], id="reminder")
+        return payload
+
+    stack = operate(program, remind)
+    stack.send("first", "go")
+    stack.advance("41d")
+
+    assert len(stack.received("out")) == 2
     assert stack.dead_letters() == []
 
 

@@ -10,7 +10,7 @@ import pulumi_aws as aws
 from pulumi import Input, Output
 
 from fanfold.contract import ids
-from fanfold.contract.limits import FORMAT_1, FORMAT_2, FORMAT_3
+from fanfold.contract.limits import DATA_RETENTION, FORMAT_1, FORMAT_2, FORMAT_3
 from fanfold.contract.names import KEEPER, child_name
 from fanfold.contract.storage import DATA
 from pulumi_fanfold.config.handler import HandlerLike, as_handler
@@ -18,7 +18,7 @@ from pulumi_fanfold.config.inheritance import ComponentSettings
 from pulumi_fanfold.config.settings import SettingKeywords, read_settings
 from pulumi_fanfold.program import Program
 from pulumi_fanfold.resources.async_functions import AsyncFunctions
-from pulumi_fanfold.resources.bucket import KEEP_SECONDS, expire_data
+from pulumi_fanfold.resources.bucket import expire_data
 from pulumi_fanfold.resources.children import Children
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.dashboard import add_to_dashboard
@@ -74,7 +74,7 @@ class Component(pulumi.ComponentResource, Receiver):
         opts: pulumi.ResourceOptions | None,
         settings: SettingKeywords,
         on_error: HandlerLike | None = None,
-        keep: int = KEEP_SECONDS,
+        keep: int = DATA_RETENTION,
     ) -> None:
         """`kind` is part of the URN. `keep` is how many seconds the bucket keeps its data."""
         self._triggers, on_error = as_triggers(name, triggers), as_handler(on_error)

@@ -9,13 +9,12 @@ from pulumi import Input, Output
 
 from fanfold.contract.configs import AnswersConfig, StartConfig, TimersConfig
 from fanfold.contract.durations import Duration, seconds_between
-from fanfold.contract.limits import LONGEST_WAIT
+from fanfold.contract.limits import DATA_RETENTION, LONGEST_WAIT
 from fanfold.contract.names import ANSWER_URL, ANSWERS
 from pulumi_fanfold.components.base import Component
 from pulumi_fanfold.config.handler import HandlerLike, as_handler
 from pulumi_fanfold.config.settings import SettingKeywords
 from pulumi_fanfold.resources.async_functions import AsyncFunctions
-from pulumi_fanfold.resources.bucket import KEEP_SECONDS
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.function_spec import FunctionSpec
 from pulumi_fanfold.resources.queue_consumer import QUEUE_RETRIES, QueueConsumer
@@ -112,7 +111,7 @@ class Callback(Component):
             opts=opts,
             settings=settings,
             on_error=on_error,
-            keep=self._deadline + (self._early or 0) + KEEP_SECONDS,
+            keep=self._deadline + (self._early or 0) + DATA_RETENTION,
         )
 
     def register_outputs(self, outputs: pulumi.Inputs) -> None:

@@ -7,11 +7,10 @@ from pulumi import Input
 
 from fanfold.contract.configs import TimersConfig
 from fanfold.contract.durations import Duration, seconds_between
-from fanfold.contract.limits import LONGEST_WAIT
+from fanfold.contract.limits import DATA_RETENTION, LONGEST_WAIT
 from pulumi_fanfold.components.base import Component
 from pulumi_fanfold.config.settings import SettingKeywords
 from pulumi_fanfold.resources.async_functions import AsyncFunctions
-from pulumi_fanfold.resources.bucket import KEEP_SECONDS
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.function_spec import FunctionSpec
 from pulumi_fanfold.resources.timers import create_timers, timer_queue
@@ -53,7 +52,7 @@ class Delay(Component):
         if at is not None:
             check_key(f"{name}: at", at)
         self._at = at or ""
-        keep = self._seconds + KEEP_SECONDS
+        keep = self._seconds + DATA_RETENTION
         super().__init__(
             "Delay", name, to=to, triggers=triggers, opts=opts, settings=settings, keep=keep
         )

@@ -13,6 +13,7 @@ from pulumi_fanfold.components.checks import check_names
 from pulumi_fanfold.config.handler import HandlerLike
 from pulumi_fanfold.config.settings import SettingKeywords
 from pulumi_fanfold.resources.async_functions import AsyncFunctions
+from pulumi_fanfold.resources.bucket import split_grant
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.function_spec import FunctionSpec
 from pulumi_fanfold.resources.list_inputs import input_is_read
@@ -86,7 +87,10 @@ class Parallel(Component):
             config=SplitConfig(
                 self._names, **split_options(context.downstream, input_is_read(context))
             ),
-            grants=[context.function_target(branch).grant for branch in self._names],
+            grants=[
+                split_grant(context),
+                *(context.function_target(branch).grant for branch in self._names),
+            ],
             routes_to=self._names,
         )
         target = async_functions.add(

@@ -6,14 +6,13 @@ import pulumi
 from pulumi import Input
 
 from fanfold.contract.durations import Duration, seconds_between
-from fanfold.contract.limits import DAY, LONGEST_WAIT
+from fanfold.contract.limits import DATA_RETENTION, DAY, LONGEST_WAIT
 from fanfold.contract.run_rule import MOST_RUNNING, Overlap, RunRule
 from fanfold.contract.storage import DATA
 from pulumi_fanfold.components.base import Component
 from pulumi_fanfold.components.checks import check_choice, check_count
 from pulumi_fanfold.config.settings import SettingKeywords
 from pulumi_fanfold.resources.async_functions import AsyncFunctions
-from pulumi_fanfold.resources.bucket import KEEP_SECONDS
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.dead_letters import dead_letter_queue, redrive_to
 from pulumi_fanfold.resources.function_spec import FunctionSpec
@@ -62,7 +61,7 @@ class Runs(Component):
     ) -> None:
         self._keep = seconds_between(f"{name}: keep", keep, 3600, LONGEST_WAIT)
         self._rule = _rule(name, run_by, max_running, overlap, alarm_after)
-        objects_kept = max(self._keep + DAY, KEEP_SECONDS)
+        objects_kept = max(self._keep + DAY, DATA_RETENTION)
         super().__init__(
             "Runs", name, to=None, triggers=(), opts=opts, settings=settings, keep=objects_kept
         )

@@ -16,6 +16,7 @@ from pulumi_fanfold.config.batch import Batch
 from pulumi_fanfold.config.handler import Handler, HandlerLike, as_handler
 from pulumi_fanfold.config.settings import SettingKeywords
 from pulumi_fanfold.resources.async_functions import AsyncFunctions
+from pulumi_fanfold.resources.bucket import split_grant
 from pulumi_fanfold.resources.connections import connect
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.function_spec import PUBLISH_SECONDS, FunctionSpec
@@ -117,6 +118,7 @@ class SprayFanout(Component):
             ),
             grants=[
                 allow("sns:ListSubscriptionsByTopic", self.topic.arn),
+                split_grant(context),
                 *reading_grants(context, self._load, self._triggers),
             ],
         )

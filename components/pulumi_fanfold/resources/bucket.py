@@ -5,24 +5,38 @@ from typing import Any
 
 import pulumi_aws as aws
 
-from fanfold.contract.limits import DAY, SQS_RETENTION
-from fanfold.contract.storage import DATA
+from fanfold.contract.limits import DAY, LONGEST_MEMORY
+from fanfold.contract.storage import DATA, SPLIT
 from pulumi_fanfold.resources.context import Context
+from pulumi_fanfold.wiring.grants import Grant, allow
+from pulumi_fanfold.wiring.outputs import concat
 
-# A message may wait for SQS's longest retention in a queue, and as long again in a DLQ.
-KEEP_SECONDS = 2 * SQS_RETENTION + DAY
 _OBJECT_TAGS = 10
 
 
 def expire_data(context: Context, keep: int) -> None:
     """Have S3 delete payloads, lists and results after `keep` seconds."""
-    expiry = {"filter": {"prefix": DATA}, "expiration": {"days": -(-keep // DAY)}}
     context.add(
         aws.s3.BucketLifecycleConfiguration,
         "expiry",
         bucket=context.bucket.bucket,
-        rules=[{"id": "expire", "status": "Enabled", **expiry}],
+        rules=[_expiry("expire", DATA, keep), _expiry("expire-split", SPLIT, LONGEST_MEMORY)],
     )
+
+
+def _expiry(name: str, prefix: str, keep: int) -> dict[str, Any]:
+    days = -(-keep // DAY)
+    return {
+        "id": name,
+        "status": "Enabled",
+        "filter": {"prefix": prefix},
+        "expiration": {"days": days},
+    }
+
+
+def split_grant(context: Context) -> Grant:
+    """For a function that splits messages into items, and notes each that it has split."""
+    return allow(["s3:GetObject", "s3:PutObject"], concat(context.bucket.arn, f"/{SPLIT}*"))
 
 
 def put_object(context: Context, key: str, **content: Any) -> "aws.s3.BucketObjectv2":

@@ -9,11 +9,10 @@ from pulumi import Input
 
 from fanfold.contract.codec import digest
 from fanfold.contract.configs import StepConfig
-from fanfold.contract.limits import LONGEST_MEMORY, LONGEST_WAIT
+from fanfold.contract.limits import DATA_RETENTION, LONGEST_MEMORY, LONGEST_WAIT
 from fanfold.contract.names import FLOW_TAG, RESERVED, VISITS
 from fanfold.contract.storage import ANSWERS
 from pulumi_fanfold.config.handler import Handler, HandlerLike, as_handler
-from pulumi_fanfold.resources.bucket import KEEP_SECONDS
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.dead_letters import dead_letter_queue, redrive_to
 from pulumi_fanfold.resources.function_spec import FunctionSpec
@@ -57,7 +56,7 @@ class Steps:
         self._inner = [target.flow for target in self._flows.values()]
         self._waits = when_known(lambda known: add_up([0, *(f.waits for f in known)]), self._inner)
         # What a flow was given is kept for `on_error`, however long the flow takes.
-        self.keep = LONGEST_MEMORY if self._flows else KEEP_SECONDS
+        self.keep = LONGEST_MEMORY if self._flows else DATA_RETENTION
 
     def downstream(self, context: Context) -> Input[Downstream]:
         """What waits for the messages that enter the steps."""

@@ -42,6 +42,8 @@ THROTTLE_RETRIES = 12
 DEPLOY_RETRIES = 6
 MAX_ID_CHARACTERS = 1024
 # How long a run or a group is remembered, when work that belongs to it may still come.
+# A message may wait for SQS's longest retention in a queue, and as long again in a DLQ.
+DATA_RETENTION = 2 * SQS_RETENTION + DAY
 LONGEST_MEMORY = 400 * DAY
 LONGEST_WAIT = 366 * DAY
 MAX_STORED = 10_000

@@ -6,6 +6,8 @@ PAYLOADS = f"{DATA}payloads/"
 MEMBERS = f"{DATA}members/"
 # The one prefix to which the flows that the component calls may write.
 ANSWERS = f"{DATA}answers/"
+# The messages that have been split into items. These notes hold no data, and outlast the lists.
+SPLIT = "split/"
 # The first messages of queued runs, which never expire.
 QUEUED = "queued/"
 # The events of a function that is paused alone. They are under QUEUED, which does not expire and

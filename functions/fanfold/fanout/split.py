@@ -18,6 +18,7 @@ from fanfold.delivery.invocation import Invocations
 from fanfold.execution.runner import Runner
 from fanfold.execution.runtime import Runtime
 from fanfold.execution.work import each_alone
+from fanfold.fanout.remembering import note_split, was_split
 from fanfold.lists import saved as lists
 from fanfold.lists.loading import Loading
 from fanfold.transport.packs import packs_of
@@ -83,7 +84,10 @@ class Branching(_Splitting):
         return message if self.config.has_side_join else super().cancelled(message)
 
     def split(self, message: Message) -> None:
-        branches, scope = self.config.branches, self.items_scope(message, self.claim_id(message))
+        if was_split(self.runtime.objects, message):
+            return
+        made = self.claim_id(message)
+        branches, scope = self.config.branches, self.items_scope(message, made)
         self.note_list(message, scope, len(branches))
         names, first = {BRANCHES: branches}, Scope(scope, 0, len(branches))
         made_of = self.made_of(message) | names
@@ -95,9 +99,15 @@ class Branching(_Splitting):
             item = item._replace(inputs=item.inputs or (whole.inputs[-1]._replace(fields=names),))
             target = self.runtime.sibling(branch)
             self.runtime.sender.post(target, item._replace(attributes=message.attributes))
+        note_split(self.runtime.objects, message, made)
 
 
 class Spraying(_Splitting):
+    def produce(self, message: Message, result: Callable[[], Any]) -> Message:
+        if was_split(self.runtime.objects, message):
+            return message.finished(None)
+        return super().produce(message, result)
+
     def cancelled(self, message: Message) -> Message:
         has_side_join = self.config.has_side_join
         if has_side_join and (saved := lists.find(self.runtime.objects, self.scope_of(message))):
@@ -108,8 +118,12 @@ class Spraying(_Splitting):
         objects = self.runtime.objects
         if isinstance(message.body, Publish):
             self._publish(message, lists.read(objects, self.scope_of(message)), message.body)
-            return
-        saved = lists.SavedList(objects, message.payload)
+        elif message.payload is not None:
+            saved = lists.SavedList(objects, message.payload)
+            self._start(message, saved)
+            note_split(objects, message, saved.made)
+
+    def _start(self, message: Message, saved: lists.SavedList) -> None:
         chunks, pack_size = len(saved.starts), self._pack_size(message, saved.total)
         scope = self.items_scope(message, saved.made)
         self.note_list(message, scope, saved.total)
@@ -129,7 +143,7 @@ class Spraying(_Splitting):
                 self._delegate(message, Publish([first, chunks, publishers], pack_size, scope))
 
     def log_fields(self, finished: Message) -> dict[str, Any]:
-        return {} if finished.is_task else {"items": finished.payload["total"]}
+        return {} if finished.is_task else {"items": (finished.payload or {}).get("total", 0)}
 
     def _pack_size(self, message: Message, total: int) -> int:
         """A short list is not packed, so that its items spread over many invocations."""

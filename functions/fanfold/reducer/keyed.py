@@ -137,12 +137,8 @@ class KeyedGroups(Groups):
             if earlier is None:
                 unseen.setdefault(_seen_key(row), row)
                 continue
-            given = _given_id(row)
-            if (
-                given
-                and "given" in earlier
-                and not given.is_repeat_of(GivenId(*loads(earlier["given"])))
-            ):
+            given, first = _given_id(row), _earlier_given_id(earlier)
+            if given and first and not given.is_repeat_of(first):
                 self.unmatched.give_up(self._message(row), Failure.of(ReusedId(given.id)))
             self.table.delete(key_of(row))
         return list(unseen.values())
@@ -326,8 +322,19 @@ class KeyedGroups(Groups):
 
 
 def _is_taken(seen: Row, row: Row) -> bool:
-    """Whether the row's message began while its id was taken, and so is a duplicate."""
-    return bool(_began(row) <= (seen.get("taken_until") or seen["expires"]))
+    """Whether the row's message counts as sent while its id was taken.
+
+    A copy of the same sending counts from when its work began, however long it was held up. Any
+    other counts from its arrival, because one long job may use an id again.
+    """
+    given, earlier = _given_id(row), _earlier_given_id(seen)
+    is_a_copy = not (given and earlier) or given.sender == earlier.sender
+    sent = _began(row) if is_a_copy else row["at"] // 10**6
+    return bool(sent <= (seen.get("taken_until") or seen["expires"]))
+
+
+def _earlier_given_id(seen: Row) -> GivenId | None:
+    return GivenId(*loads(seen["given"])) if "given" in seen else None
 
 
 def _began(row: Row) -> int:

@@ -9,6 +9,7 @@ import pulumi_fanfold as ff
 from fanfold.aws.bucket import Bucket
 from fanfold.contract.limits import DAY
 from fanfold.contract.storage import MEMBERS
+from fanfold.fanout import split
 from fanfold.fanout.split import Spraying
 from fanfold.reducer import closing
 from fanfold.reducer.heads import CLOSING, OPEN, Heads
@@ -152,6 +153,22 @@ class MendedLate(Lists):
         aws.run(9 * DAY)
 
 
+class Outlived(Lists):
+    """A copy of each message is held up on its way, until the list has expired."""
+
+    def __init__(self, aws):
+        self.began = int(aws.world.now)
+        super().__init__(aws)
+
+    def in_the_end(self, letters):
+        super().in_the_end(letters)
+        self.aws.run(31 * DAY)
+        for chain, payload in self.sent.items():
+            self.send(0, chain, payload, began=self.began)
+        self.aws.run(DAY)
+        self.at_rest([])
+
+
 def branch(event, context):
     script = playing()
     current = fanfold.current()
@@ -187,6 +204,7 @@ SCENARIOS = {
     "all, tolerate 2": flat(ff.All(2)),
     "all, tolerate 50%, unbuffered": flat(ff.All("50%"), buffer=False),
     "all, mended late": Scenario(lambda: fan_out(join(ff.All(1))), MendedLate),
+    "all, outlived": Scenario(lambda: fan_out(join(ff.All())), Outlived),
     "all, partial": flat(ff.All(), deadline=2, on_deadline="partial"),
     "all, partial, racing": Scenario(
         lambda: fan_out(join(ff.All(), deadline=1, on_deadline="partial"), batch_size=1), Racing
@@ -290,6 +308,9 @@ SABOTAGE = {
         partial(patch.object, closing, "LONGEST_MEMORY", 15 * DAY),
         "all, mended late",
         "in no reduced event",
+    ),
+    "split-is-remembered": Sabotage(
+        partial(patch.object, split, "was_split", lambda *_: False), "all, outlived", "has two ids"
     ),
     "put-if-absent": Sabotage(_without_put_if_absent, "all, partial, racing", "two memberships"),
     "confirming-query": Sabotage(_without_confirming_query, "all", "closed without"),

@@ -11,7 +11,7 @@ from pulumi import Input
 from fanfold.contract import manifest
 from fanfold.contract.configs import JoinConfig
 from fanfold.contract.durations import Duration, seconds_between
-from fanfold.contract.limits import DAY, LAMBDA_MAX_TIMEOUT, SQS_RETENTION
+from fanfold.contract.limits import DATA_RETENTION, DAY, LAMBDA_MAX_TIMEOUT, SQS_RETENTION
 from fanfold.contract.storage import OPEN_INDEX, PAGE_ROWS, WAITING_ROWS
 from pulumi_fanfold.bundling import check_condition
 from pulumi_fanfold.components.base import Component
@@ -20,7 +20,6 @@ from pulumi_fanfold.components.reducer.strategies import LONGEST_CONDITION, All,
 from pulumi_fanfold.config.handler import HandlerLike, as_handler
 from pulumi_fanfold.config.settings import SettingKeywords, Settings
 from pulumi_fanfold.resources.async_functions import AsyncFunctions
-from pulumi_fanfold.resources.bucket import KEEP_SECONDS
 from pulumi_fanfold.resources.context import Context
 from pulumi_fanfold.resources.dead_letters import dead_letter_queue, redrive_to
 from pulumi_fanfold.resources.function import create_function
@@ -89,7 +88,7 @@ class Reducer(Component):
         self._deadline, self._on_deadline, self._late = seconds, on_deadline, late
         self._open_for = max(seconds, strategy.window + strategy.jitter)
         self._strategy, self._handler, self._group_by = strategy, as_handler(handler), group_by
-        keep = self._open_for + KEEP_SECONDS
+        keep = self._open_for + DATA_RETENTION
         super().__init__(
             "Reducer",
             name,

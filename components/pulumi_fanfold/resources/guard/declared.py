@@ -86,8 +86,10 @@ class Declared:
         return pulumi.ResourceTransformationResult(inputs, args.opts)
 
     async def _expiry_rules(self, child: Child) -> Any:
-        former, rules = await self.former(child), child.inputs["rules"]
-        return [rule_after(former["rules"][0], rules[0])] if former and former["rules"] else rules
+        former, (for_data, *others) = await self.former(child), child.inputs["rules"]
+        if former and former["rules"]:
+            for_data = rule_after(former["rules"][0], for_data)
+        return [for_data, *others]
 
     @cached_property
     def urns(self) -> Awaitable[list[str]]:
