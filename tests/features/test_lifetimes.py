@@ -295,25 +295,46 @@ def test_new_work_that_is_held_up_is_not_taken_for_a_duplicate(operate, flow, nu
     assert stack.dead_letters() == []
 
 
-@pytest.mark.parametrize("flow", ["count", "fan-out"])
-def test_one_long_job_may_use_an_id_again_after_a_month(operate, flow):
+def reminding(flow, job):
     def program():
         out = aws.sqs.Queue("out")
         it = ff.Reducer("it", ff.Count(1), to=out) if flow == "count" else FLOWS[flow](out)
-        remind = ff.Handler(HANDLER, env={"IT": it.ref}, grants=[ff.write(it)])
-        again = ff.Delay("wait", "40d", to=ff.BufferedWorker("last", remind))
-        ff.BufferedWorker("first", remind, to=again)
+        job(ff.Handler(HANDLER, env={"IT": it.ref}, grants=[ff.write(it)]))
+
+    return program
+
+
+@pytest.mark.parametrize("flow", ["count", "fan-out"])
+def test_one_long_job_may_use_an_id_again_after_a_month(operate, flow):
+    def job(handler):
+        again = ff.Delay("wait", "40d", to=ff.BufferedWorker("last", handler))
+        ff.BufferedWorker("first", handler, to=again)
 
     def remind(payload):
         if payload == "go":
             fanfold.send(os.environ["IT"], [1], id="reminder")
         return payload
 
-    stack = operate(program, remind)
+    stack = operate(reminding(flow, job), remind)
     stack.send("first", "go")
     stack.advance("41d")
 
     assert len(stack.received("out")) == 2
+    assert stack.dead_letters() == []
+
+
+@pytest.mark.parametrize("given", [None, "reminder"])
+@pytest.mark.parametrize("flow", ["count", "fan-out"])
+def test_a_slow_loop_may_send_the_same_message_again(operate, flow, given):
+    def remind(week):
+        if week % 6 == 0:
+            fanfold.send(os.environ["IT"], [1], id=given)
+
+    stack = operate(reminding(flow, lambda h: ff.LoopingStateMachine("job", h, wait="7d")), remind)
+    stack.send("job", list(range(13)))
+    stack.advance("90d")
+
+    assert len(stack.received("out")) == 3
     assert stack.dead_letters() == []
 
 

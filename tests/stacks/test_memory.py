@@ -118,6 +118,15 @@ def test_work_that_never_ends_is_named(stack):
         stack.wait(timeout=0.05)
 
 
+def test_work_that_never_ends_during_a_long_poll_is_not_blamed_on_the_poll(stack):
+    sqs, world = stack.client("sqs"), stack.account.world
+    dlq = next(each for each in stack.deployment.of_type("Queue") if "dlq" in each.name)
+    stack.send("endless", {"done": False})
+    world.most_turns = world.turns + 5
+    with pytest.raises(TimeoutError, match="the work does not end"):
+        sqs.receive_message(QueueUrl=dlq.outputs["url"], WaitTimeSeconds=20)
+
+
 def test_a_dead_letter_has_the_traceback_from_the_handler_down(stack, monkeypatch):
     monkeypatch.setattr(till, "bank", lambda amount: 1 / 0)
     stack.send("charge", 5)
