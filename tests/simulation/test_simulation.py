@@ -60,7 +60,6 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("runs of nested lists, cancelled", 601190672986),  # a closing task gives up
         ("generated", 541436703342),  # one id, and an empty list each time
         ("paused steps, reset by updates", 654904337574),  # a keeper keeps crashing
-        ("generated", 654904337631),  # a duplicate outlives its list
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

@@ -17,6 +17,6 @@ SABOTAGE = {
         partial(patch.object, run_watch, "_may_start_run", _starts_a_run),
         GENERATED,
         "is running, but has stopped|and is now running",
-        first_seed=5,
+        first_seed=9,
     ),
 }

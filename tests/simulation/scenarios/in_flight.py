@@ -144,7 +144,7 @@ SABOTAGE = {
         _charging_every_call_that_was_under_way, "in flight", "a neighbour's", first_seed=38
     ),
     "blocked-loop": Sabotage(
-        _without_noticing_a_block, "in flight", "a neighbour's", first_seed=178
+        _without_noticing_a_block, "in flight", "a neighbour's", first_seed=217
     ),
     "one-of-a-group": Sabotage(_without_minding_groups, "in flight, FIFO", "overtook"),
 }

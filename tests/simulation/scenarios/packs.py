@@ -83,6 +83,6 @@ SABOTAGE = {
         _without_minding_a_part_that_was_not_sent,
         "packs that split",
         "group has not closed",
-        first_seed=127,
+        first_seed=313,
     ),
 }

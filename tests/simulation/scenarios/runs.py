@@ -269,7 +269,7 @@ SABOTAGE = {
     "redrive-status": Sabotage(_without_reporting_redrives, "runs of a fan-out", _NO_LETTER),
     "status-version": Sabotage(_without_rounds_in_statuses, "runs of a loop", _NO_LETTER),
     "all-tells-run": Sabotage(
-        _without(RunStatus, "tell"), "runs of nested lists", _STOPPED, first_seed=27
+        _without(RunStatus, "tell"), "runs of nested lists", _STOPPED, first_seed=53
     ),
     "cancel-check": Sabotage(
         _without_seeing_cancellations, "runs of a pipeline, cancelled", "ran when cancelled"
@@ -278,7 +278,7 @@ SABOTAGE = {
         _without_a_look_before_giving_up,
         "runs of a pipeline, cancelled",
         "and then left",
-        first_seed=125,
+        first_seed=166,
     ),
     "list-counter": Sabotage(
         _without(IndexedGroups, "_let_run_count"), "runs of a fan-out", "with the progress"
@@ -290,6 +290,6 @@ SABOTAGE = {
         _without(Deadlines, "watch_run"),
         "runs of a fan-out, cancelled",
         "has an open join",
-        first_seed=509,
+        first_seed=742,
     ),
 }

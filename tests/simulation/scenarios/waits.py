@@ -228,6 +228,6 @@ SABOTAGE = {
     "delay-reads-clock": Sabotage(_delay_trusts_its_timer, "delay, long", "woke early"),
     "deadline-reads-clock": Sabotage(_callback_trusts_its_timer, "callback, long", "s early"),
     "first-outcome-wins": Sabotage(
-        _last_outcome_wins, "callback, 50 items", "two outcomes", first_seed=4
+        _last_outcome_wins, "callback, 50 items", "two outcomes", first_seed=7
     ),
 }
