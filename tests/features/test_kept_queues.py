@@ -3,9 +3,11 @@
 from functools import partial
 
 import pulumi
+import pulumi_aws as aws
 import pytest
 
 import pulumi_fanfold as ff
+from fanfold.contract.sizes import Sizes
 from fanfold_tools import memory_stack
 from support import work
 
@@ -141,3 +143,28 @@ def test_a_change_of_buffer_that_stops_and_is_rolled_back_leaves_the_worker_subs
             assert len(stack.deployment.of_type("TopicSubscription")) == 1
             if not buffer:
                 stack.update(fanout(buffer=True))
+
+
+@pytest.mark.parametrize("worker", [SAME, None], ids=["handler", "no handler"])
+@pytest.mark.parametrize("buffer", [True, False])
+@pytest.mark.parametrize("seed", range(2))
+def test_lists_arrive_whole_at_each_step_of_a_change_of_buffer(worker, buffer, seed):
+    def program(buffer):
+        join = ff.Reducer("all", ff.All(), to=aws.sqs.Queue("out"))
+        ff.SprayFanout("it", worker=worker, buffer=buffer, to=join)
+
+    sent = []
+    with memory_stack(lambda: program(not buffer)) as stack:
+        stack.account.world.random.seed(seed)
+        stack.account.sizes = Sizes(least_packs=2)
+        for step, _ in enumerate(stack.updating(lambda: program(buffer))):
+            for numbers in ([step], [step] * 4):  # the longer may travel in packs
+                sent.append(numbers)
+                stack.send("it", numbers)
+            stack.wait()
+
+        assert sorted(each["data"]["members"] for each in stack.received("out")) == sent
+        stack.redrive()  # the old subscription may have put copies into a queue with no reader
+        stack.wait()
+        assert len(stack.received("out")) == len(sent)
+        assert stack.dead_letters() == []

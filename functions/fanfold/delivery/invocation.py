@@ -6,6 +6,7 @@ from typing import Any
 
 from fanfold.contract.codec import dump_payload, dumps, size
 from fanfold.contract.configs import StepConfig
+from fanfold.contract.errors import raise_first
 from fanfold.contract.failure import Failure
 from fanfold.contract.formats import is_ours
 from fanfold.contract.limits import ASYNC_BYTES, HOP_BYTES, KB, SQS_BYTES, SQS_MAX_DELAY, SYNC_BYTES
@@ -15,7 +16,7 @@ from fanfold.contract.wiring import Target
 from fanfold.execution.outcomes import NO_SLOT, Later
 from fanfold.execution.runner import Runner
 from fanfold.execution.runtime import Runtime
-from fanfold.transport.envelopes import from_invocation
+from fanfold.transport.envelopes import from_invocation, from_record, unpacked
 
 
 class Invocations:
@@ -23,6 +24,8 @@ class Invocations:
         self._runner = runner
         self._runtime = runner.runtime
         self._config = runner.runtime.config(StepConfig)
+        wiring = runner.runtime.wiring
+        self._name = function_name(wiring.component, wiring.bucket, wiring.function)
 
     def handle(self, event: Any) -> Any:
         runtime = self._runtime
@@ -30,6 +33,9 @@ class Invocations:
             from fanfold.delivery.sqs_batch import SqsBatch
 
             return SqsBatch(self._runner).consume(event)
+        if self._is_from_former_buffer(event):
+            self._relay_records(event["Records"])
+            return None
         message = from_invocation(event, runtime.context.aws_request_id, self._config)
         if not message.attempts.since:
             message = message.with_attempts(since=int(runtime.cloud.now()))
@@ -57,6 +63,19 @@ class Invocations:
                 return bool(arn == self._runtime.peers["queue"].arn)
         return False
 
+    def _is_from_former_buffer(self, event: Any) -> bool:
+        """A fan-out's worker still reads its queues while an update takes its buffer away."""
+        match event:
+            case {"Records": [{"eventSource": "aws:sqs"}, *_]} if not is_ours(event):
+                return self._config.subscribed
+        return False
+
+    def _relay_records(self, records: list[Any]) -> None:
+        """Have the relay invoke this function for each item. An error brings the batch back."""
+        items = (item for raw in records for item in unpacked(from_record(raw, trusted=True)))
+        resends = {number: item.for_relay(self._name) for number, item in enumerate(items)}
+        raise_first(self._runtime.sender.transport(self._runtime.peers["relay"]).send(resends))
+
     def _answer(self, message: Message, event: Any) -> Any:
         """Run a direct call, and return its result or raise its error.
 
@@ -78,12 +97,10 @@ class Invocations:
         return outcome.payload if fits else None
 
     def _follow(self, verdict: object) -> None:
-        runtime, wiring = self._runtime, self._runtime.wiring
         if isinstance(verdict, Exception):
             raise verdict
         if isinstance(verdict, Later):
-            name = function_name(wiring.component, wiring.bucket, wiring.function)
-            send_to_relay(runtime, runtime.peers["relay"], name, verdict)
+            send_to_relay(self._runtime, self._runtime.peers["relay"], self._name, verdict)
 
 
 def send_to_relay(runtime: Runtime, relay: Target, function: str, later: Later) -> None:
