@@ -11,9 +11,9 @@ QUICK := tests/test_import_cycles.py tests/runtime \
 	$(addprefix tests/e2e/test_,buffered.py fanout.py loop.py pipeline.py) \
 	$(addprefix tests/features/test_,failure.py handlers.py) \
 	$(addprefix tests/jobs/test_,documents.py lifecycle.py nightly.py saga.py)
-# One more than there are cores, since a test on the local stack often waits for a timer.
-WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
-PYTEST := $(BIN)/pytest -q -n $(WORKERS) --maxprocesses 6 --dist loadfile --no-loadscope-reorder -p long_first
+# Two more than there are cores, since a test on the local stack often waits for a timer.
+WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 2)
+PYTEST := $(BIN)/pytest -q -n $(WORKERS) --maxprocesses 6 --dist loadfile --no-loadscope-reorder -p file_order
 
 .PHONY: demo install bytecode test test-quick test-oldest engine test-engine lint faults bench smoke
 
