@@ -1,5 +1,6 @@
 """No error shows a secret, or the value of an environment variable."""
 
+import gc
 import json
 import traceback
 
@@ -40,6 +41,16 @@ def test_an_error_does_not_show_the_value(mistake):
     with pytest.raises(ValueError) as caught:
         mock_program(MISTAKES[mistake])
     assert SECRET not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_refused_program_leaves_no_warning_for_a_later_test(recwarn):
+    gc.collect()
+    recwarn.clear()
+    for mistake in MISTAKES.values():
+        with pytest.raises(ValueError):
+            mock_program(mistake)
+    gc.collect()
+    assert [str(each.message) for each in recwarn if each.category is RuntimeWarning] == []
 
 
 def test_a_pagers_address_is_not_shown_even_where_it_is_not_encrypted():

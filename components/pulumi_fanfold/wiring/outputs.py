@@ -4,6 +4,7 @@
 These wait for the real ones only.
 """
 
+import asyncio
 import json
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
@@ -52,7 +53,8 @@ def when_known(function: Callable[..., _T], *values: Any) -> Input[_T]:
 
 
 def awaited(value: Awaitable[_T]) -> Output[_T]:
-    return Output.from_input(value)
+    """As a task it ends quietly if the program fails, where a bare coroutine would warn."""
+    return Output.from_input(asyncio.ensure_future(value))
 
 
 def known_or(output: Output[_T], fallback: Output[_T]) -> Output[_T]:
