@@ -91,7 +91,10 @@ def test_an_edit_that_would_lose_work_is_refused_before_anything_changes(engine)
     engine.wait(timeout=240)
     assert sorted(engine.take(stack.outputs["out"])) == [2 * number for number in range(10)]
     assert sorted(each.where for each in live.dead_letters()) == ["order.second", "post.worker"]
-    [rule] = engine.client("s3").get_bucket_lifecycle_configuration(
+    rules = engine.client("s3").get_bucket_lifecycle_configuration(
         Bucket=live.manifest("later").bucket
     )["Rules"]
-    assert rule["Expiration"] == {"Days": 3 + 29}
+    assert [(rule["Filter"]["Prefix"], rule["Expiration"]) for rule in rules] == [
+        ("data/", {"Days": 3 + 29}),
+        ("split/", {"Days": 400}),
+    ]
