@@ -77,6 +77,20 @@ def test_a_lock_must_suit_lambdas_python(app, tmp_path):
         built(app, runtime=f"python3.{own + 1}")
 
 
+def test_a_lock_is_read_with_the_programs_own_python_whatever_the_path_holds(
+    app, tmp_path, monkeypatch
+):
+    write(tmp_path, {"pyproject.toml": project("shop", ["plain"], ON_DISK)})
+    lock(tmp_path)
+    # A version manager's shim fails like this for a Python that is installed but not chosen.
+    write(tmp_path, {"shims/python3": "#!/bin/sh\nexit 127"})
+    (tmp_path / "shims/python3").chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path / "shims"))
+    monkeypatch.setenv("UV_PYTHON_INSTALL_DIR", str(tmp_path / "none"))
+
+    assert installed(app) == ["plain-1.0"]
+
+
 def test_an_empty_group_ships_nothing(app, tmp_path):
     write(
         tmp_path, {"pyproject.toml": project("shop", ["plain"], "[dependency-groups]\nlambda = []")}

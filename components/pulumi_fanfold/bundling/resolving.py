@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -96,7 +97,7 @@ class Resolution:
         done = subprocess.run(
             [find_uv_bin(), "--quiet", "--color=never", *arguments],
             cwd=self._declared.file.parent,
-            env=indexes.as_variables(self._pip) | dict(os.environ),
+            env=indexes.as_variables(self._pip) | _own_python_first() | dict(os.environ),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
@@ -109,3 +110,9 @@ class Resolution:
                 f"{done.stderr}{advice}"
             )
         return done.stdout
+
+
+def _own_python_first() -> dict[str, str]:
+    """To read a lock, uv tries each Python on the PATH, and gives up at a shim that fails."""
+    outside_any_venv = Path(sys.executable).resolve().parent
+    return {"UV_PYTHON_SEARCH_PATH": os.pathsep.join([str(outside_any_venv), *os.get_exec_path()])}
