@@ -104,7 +104,7 @@ def test_bad_arguments(program, said):
         (lambda: ff.Schedule("cron(0 7 * * *)"), "six fields"),
         (lambda: ff.Schedule("cron(0 7 * * MON *)"), r"must be \?"),
         (lambda: ff.Schedule("cron(0 24 * * ? *)"), "the hour is 24"),
-        (lambda: ff.Schedule("at(2030-02-30T07:00:00)"), "out of range"),
+        (lambda: ff.Schedule("at(2030-02-30T07:00:00)"), "day .*range.* for month"),
         (lambda: ff.Schedule("at(2030-1-5T7:00:00)"), "2030-01-05T07:00:00"),
         (lambda: ff.Schedule("rate(1 day)", timezone="Europe/Pariss"), "mean 'Europe/Paris'"),
         (lambda: ff.Schedule("rate(1 day)", "x" * 300_000), "its payload is over"),
