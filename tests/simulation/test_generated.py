@@ -5,9 +5,10 @@ import pytest
 from simulation.generated import EDITED, GENERATED, NESTED, SEEDS_A_PROGRAM
 from simulation.generated.model import Model
 from simulation.generated.programs import program_of
-from simulation.generated.record import Call, Job, Record
+from simulation.generated.record import Call, Group, Job, Record
 from simulation.generated.shapes import SHAPES, Keyed
 from simulation.schedule import play
+from simulation.script import Violation
 
 PROGRAMS = range(12)
 
@@ -44,6 +45,18 @@ def test_a_refused_job_shares_only_the_calls_that_led_to_its_refusal():
 
     assert model.call("before", "worker", "job") == {"before"}
     assert model.call("after", "worker", "job") == set()
+
+
+def test_a_group_is_judged_by_the_jobs_that_were_sent_before_it_closed():
+    record, short = Record(Random(0)), ("chain", Group("id", ("same",), None, (), ()))
+    record.jobs = [Job({"text": f"job{sent}"}, "id", "chain", sent) for sent in (0, 2)]
+    record.groups["keyed.handler"][short] = 1
+    earlier, later = (Model(record, job) for job in record.jobs)
+
+    assert later.gathered("keyed", "same", least=3, most=3) == {"same"}
+    assert short not in later.explained
+    with pytest.raises(Violation, match="closed with"):
+        earlier.gathered("keyed", "same", least=3, most=3)
 
 
 def test_a_job_that_is_refused_half_way_breaks_no_promise():

@@ -86,9 +86,10 @@ class Model:
         # for this job only if their id is the same too, which makes this one a duplicate.
         twins = [each for each in self.record.jobs if each.id and each.id == self.job.id]
         began = min(each.first_sent for each in [self.job, *twins])
-        since = [e for e, at in self.record.groups[place].items() if at >= began]
-        found = [each for each in since if given in each[1].members]
-        for chain, group in found:
+        groups = self.record.groups[place]
+        found = [each for each, at in groups.items() if at >= began and given in each[1].members]
+        # A group that closed before this job was sent is for the earlier job to explain.
+        for chain, group in (each for each in found if groups[each] >= self.job.first_sent):
             self.explained |= {(chain, group), Call(chain, place, listed(group.members, chain))}
             is_right = least <= len(group.members) <= most
             require(is_right, f"{component} closed with {group.members}")
