@@ -7,7 +7,7 @@ import pulumi
 from pulumi import Input
 
 from fanfold.contract.configs import SplitConfig, StepConfig
-from fanfold.contract.names import RESERVED
+from fanfold.contract.names import SPLITTER
 from pulumi_fanfold.components.base import Component
 from pulumi_fanfold.components.checks import check_names
 from pulumi_fanfold.config.handler import HandlerLike
@@ -25,8 +25,6 @@ from pulumi_fanfold.wiring.downstream import before_fanout, split_options
 from pulumi_fanfold.wiring.flows import Flow
 from pulumi_fanfold.wiring.outputs import when_known
 from pulumi_fanfold.wiring.targets import To
-
-_SPLIT = f"{RESERVED}split"
 
 
 class Parallel(Component):
@@ -71,19 +69,19 @@ class Parallel(Component):
         return when_known(flows.splitting, self._context.name, self._branches.as_flow(flow))
 
     def _declare(self, context: Context, async_functions: AsyncFunctions) -> Entrance:
-        async_functions.dead_letter_queue(_SPLIT)
+        async_functions.dead_letter_queue(SPLITTER)
         self._branches.declare_returns(context)
         for branch in self._names:
             spec = self._branches.spec(context, branch, StepConfig())
             async_functions.add(spec, context.downstream)
-            context.manifest.link(_SPLIT, branch)
+            context.manifest.link(SPLITTER, branch)
             context.manifest.link_exits(branch)
         split = FunctionSpec(
-            _SPLIT,
+            SPLITTER,
             "split",
-            context.settings.for_helper(_SPLIT, None),
+            context.settings.for_helper(SPLITTER, None),
             to=context.to,
-            peers={"self": context.function_target(_SPLIT)},
+            peers={"self": context.function_target(SPLITTER)},
             config=SplitConfig(
                 self._names, **split_options(context.downstream, input_is_read(context))
             ),
@@ -96,4 +94,4 @@ class Parallel(Component):
         target = async_functions.add(
             split, when_known(before_fanout, context.name, self._branches.downstream(context))
         )
-        return Entrance(target, _SPLIT)
+        return Entrance(target, SPLITTER)

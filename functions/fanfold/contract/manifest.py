@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal
 
+from fanfold.contract.names import SPLITTER
 from fanfold.contract.wiring import Target
 
 MANIFEST_FORMAT = 2
@@ -166,7 +167,8 @@ class Manifest:
         return [link for link in self.links if link.source == source]
 
     def saves_lists(self, function: str) -> bool:
-        return any(link.count in ("items", "turns") for link in self.links_from(function))
+        counts = (link.count for link in self.links_from(function))
+        return function == SPLITTER or any(count in ("items", "turns") for count in counts)
 
     def to_json(self) -> str:
         return json.dumps(_plain(self), separators=(",", ":"))

@@ -13,6 +13,8 @@ _REFUSED_BY_S3 = ("xn--", "sthree-", "amzn-s3-demo-")
 # Marks the functions that fanfold adds by itself, where users name the others.
 RESERVED = "fanfold-"
 KEEPER, RELAY = f"{RESERVED}keeper", f"{RESERVED}relay"
+# The function of a `Parallel` that gives its payload to the branches.
+SPLITTER = f"{RESERVED}split"
 # The table of the messages that are away in flows, and the tag of a step that is a flow.
 VISITS, FLOW_TAG = f"{RESERVED}visits", "fanfold:flow"
 # A callback's functions behind its `answers=`.

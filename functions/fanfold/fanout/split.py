@@ -40,6 +40,7 @@ class _Splitting(Loading):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self.config = runtime.config(SplitConfig)
+        self.is_gathered = any(target.open for target in runtime.wiring.to)
 
     def hand_on(self, finished: Sequence[Message]) -> Failures:
         return each_alone(
@@ -47,8 +48,7 @@ class _Splitting(Loading):
         )
 
     def made_of(self, message: Message) -> dict[str, Any]:
-        is_gathered = any(target.open for target in self.runtime.wiring.to)
-        return super().made_of(message) if is_gathered else {}
+        return super().made_of(message) if self.is_gathered else {}
 
     def with_input(self, message: Message, made_of: Mapping[str, Any]) -> Message:
         """The message from which to make the list's first item, which carries the list's input."""
@@ -87,6 +87,8 @@ class Branching(_Splitting):
         if was_split(self.runtime.objects, message):
             return
         made = self.claim_id(message)
+        if self.is_gathered:
+            message = self._with_first_payload(message)
         branches, scope = self.config.branches, self.items_scope(message, made)
         self.note_list(message, scope, len(branches))
         names, first = {BRANCHES: branches}, Scope(scope, 0, len(branches))
@@ -100,6 +102,14 @@ class Branching(_Splitting):
             target = self.runtime.sibling(branch)
             self.runtime.sender.post(target, item._replace(attributes=message.attributes))
         note_split(self.runtime.objects, message, made)
+
+    def _with_first_payload(self, message: Message) -> Message:
+        """The handler before may have run twice, and an `All` must not mix its two results."""
+        sender = message.given_id.sender if message.given_id else ""
+        objects, scope = self.runtime.objects, self.scope_of(message)
+        saved = lists.save(objects, scope, lambda: [message.payload], sender)
+        # Another sender's payload is an equal one, or one whose claim to the id has expired.
+        return message.with_payload(saved.item(0)) if saved.sender == sender else message
 
 
 class Spraying(_Splitting):

@@ -10,7 +10,7 @@ from fanfold.aws.bucket import Bucket
 from fanfold.contract.limits import DAY
 from fanfold.contract.storage import MEMBERS
 from fanfold.fanout import split
-from fanfold.fanout.split import Spraying
+from fanfold.fanout.split import Branching, Spraying
 from fanfold.reducer import closing
 from fanfold.reducer.heads import CLOSING, OPEN, Heads
 from fanfold.reducer.indexed import IndexedGroups
@@ -169,11 +169,18 @@ class Outlived(Lists):
         self.at_rest([])
 
 
+class Rivals(Lists):
+    """Each message comes with two payloads, as it does when the handler before has run twice."""
+
+    def send(self, seconds, chain, payload):
+        for each in (payload, self.script.answer(name=chain)):
+            super().send(seconds, chain, each)
+
+
 def branch(event, context):
-    script = playing()
-    current = fanfold.current()
-    script.lists[event["name"]][0] = current.total
-    return work({"name": f"{event['name']}/{current.index}", "version": 0}, context)
+    script, current, version = playing(), fanfold.current(), event["serial"]
+    script.lists[event["name"]][version] = current.total
+    return work({"name": f"{event['name']}/{current.index}", "version": version}, context)
 
 
 def report(event, context):
@@ -183,6 +190,10 @@ def report(event, context):
 
 def fan_out(to, name=START, **options):
     return ff.SprayFanout(name, LOAD, WORK, to=to, **options)
+
+
+def parallel():
+    ff.Parallel(START, dict.fromkeys("abc", handler(branch)), to=join(ff.All(1)))
 
 
 def loop(to, name=START, **options):
@@ -227,10 +238,8 @@ SCENARIOS = {
     ),
     "all, nested": Scenario(lambda: nested(ff.All(), ff.All()), _TWO_LEVELS),
     "all, nested, tolerant": Scenario(lambda: nested(ff.All(2), ff.All(1)), _TWO_LEVELS),
-    "parallel": Scenario(
-        lambda: ff.Parallel(START, dict.fromkeys("abc", handler(branch)), to=join(ff.All(1))),
-        Lists,
-    ),
+    "parallel": Scenario(parallel, Lists),
+    "parallel, two payloads": Scenario(parallel, Rivals),
     "loop": Scenario(
         lambda: loop(sink(), on_error=handler(report)),
         partial(Lists, levels=[START]),
@@ -311,6 +320,11 @@ SABOTAGE = {
     ),
     "split-is-remembered": Sabotage(
         partial(patch.object, split, "was_split", lambda *_: False), "all, outlived", "has two ids"
+    ),
+    "one-payload": Sabotage(
+        partial(patch.object, Branching, "_with_first_payload", lambda _, message: message),
+        "parallel, two payloads",
+        "mixes the items",
     ),
     "put-if-absent": Sabotage(_without_put_if_absent, "all, partial, racing", "two memberships"),
     "confirming-query": Sabotage(_without_confirming_query, "all", "closed without"),

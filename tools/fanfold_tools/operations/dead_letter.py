@@ -152,8 +152,9 @@ class DeadLetter:
         if others or not isinstance(message.body, Payload | Result) or self._has_saved_list():
             raise OperationError(
                 f"The dead letter {self.id} of {self.where} is not one message with a payload of "
-                "its own, so another payload would have no effect. A loop or a fan-out reads its "
-                "items from the list that it saved. Redrive it as it is, or drop it and send anew."
+                "its own, so another payload would have no effect. A loop, a fan-out or a "
+                "Parallel reads its items from the list that it saved. Redrive it as it is, or "
+                "drop it and send anew."
             )
         stale = _ABOUT_AN_OBJECT if "event" in message.attributes else ()
         attributes = {name: each for name, each in message.attributes.items() if name not in stale}

@@ -5,16 +5,15 @@ from itertools import pairwise
 from typing import Any
 
 from fanfold.contract.manifest import Count
-from fanfold.contract.names import RESERVED
+from fanfold.contract.names import RESERVED, SPLITTER
 
 Fields = Mapping[str, Any]
 _Link = tuple[str, str | Fields, Count]
-_SPLIT = f"{RESERVED}split"
 _STARTS = {
     "BufferedWorker": "worker",
     "EventRouter": "",
     "LoopingStateMachine": "load",
-    "Parallel": _SPLIT,
+    "Parallel": SPLITTER,
     "Reducer": "join",
     "SprayFanout": "load",
 }
@@ -50,7 +49,7 @@ def _links(old: Fields) -> Iterator[_Link]:
             yield "load", "worker", "items"
         case "Parallel":
             last = old["branches"]
-            yield from ((_SPLIT, branch, "one") for branch in last)
+            yield from ((SPLITTER, branch, "one") for branch in last)
         case "LoopingStateMachine":
             last = ["finish"]
             yield "load", "worker", "turns"
