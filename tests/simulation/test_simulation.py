@@ -60,6 +60,9 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("runs of nested lists, cancelled", 601190672986),  # a closing task gives up
         ("generated", 541436703342),  # one id, and an empty list each time
         ("paused steps, reset by updates", 654904337574),  # a keeper keeps crashing
+        ("generated, edited", 494909451693),  # `on_error` drops a message whose list is saved
+        ("runs of a list in a flow, cancelled", 494909451717),  # a letter's twin is redriven
+        ("paused steps, reset by updates", 494909451770),  # a keeper copies a redriven one's twin
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

@@ -9,6 +9,7 @@ from fanfold.contract.errors import Failed, describe
 from fanfold.contract.storage import RUN_ROWS
 from fanfold.execution.host import OutOfTime
 from fanfold.keeper.letters import _deal_with
+from fanfold.keeper.paused import _keep_letters
 from fanfold_tools.memory.errors import Crash, Invalid
 from fanfold_tools.memory.faults import delivering
 from fanfold_tools.memory.sandbox import EXITED, InProcessHost, Sandbox
@@ -16,6 +17,7 @@ from simulation.script import Exit, Hang, Violation, require
 
 # A call is named for the first caller outside these.
 _PLUMBING = ("fanfold.aws.", "fanfold.transport.", "fanfold.gathered.pages", "fanfold_tools.")
+_SENDS = ("send_message", "send_message_batch")
 
 
 class HangingHost(InProcessHost):
@@ -68,9 +70,9 @@ class WatchedSandbox(Sandbox):
         sites.add((site, "reached"))
         if operation == "get_item" and request["Key"]["pk"]["S"].startswith(RUN_ROWS):
             self._stalled_at_read = self.stalled
-        may_rewrite = operation == "send_message_batch" and self.function.wiring.entry == "keeper"
+        may_rewrite = operation in _SENDS and self.function.wiring.entry == "keeper"
         if may_rewrite and (original := _letter_being_rewritten()):
-            for entry in request["Entries"]:
+            for entry in request.get("Entries", [request]):
                 self.account.originals[entry["MessageBody"]].add(original)
         if self.world.trace is not None:
             self.world.note(self, site, _brief(request))
@@ -103,12 +105,14 @@ def _site(operation):
 
 
 def _letter_being_rewritten():
-    """SQS's id for the letter that a keeper is dealing with, if it holds one message.
+    """SQS's id for the letter that a keeper is copying, or rewriting if it holds one message.
 
     A pack's items get letters of their own, and each of those is still to be explained.
     """
     for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_code is _deal_with.__code__ and len(frame.f_locals["messages"]) == 1:
+        is_copied = frame.f_code.co_qualname == f"{_keep_letters.__name__}.<locals>.copy"
+        is_rewritten = frame.f_code is _deal_with.__code__ and len(frame.f_locals["messages"]) == 1
+        if is_copied or is_rewritten:
             return frame.f_locals["received"]["MessageId"]
     return None
 

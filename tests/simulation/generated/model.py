@@ -44,12 +44,12 @@ class Model:
         self.has_rivals |= len(values(outcomes)) > 1
         return outcomes | self.mishaps(component)
 
-    def visit(self, caller, flow, given):
-        """The outcomes of a flow. What its caller dropped before the flow began reaches no join."""
+    def following(self, earlier, outcomes_of_what_follows):
+        """What was dropped `earlier`, before a flow or a list's items began, reaches no join."""
         explained, unjoined = set(self.explained), set(self.unjoined)
-        outcomes = flow.outcomes(given, self)
+        outcomes = outcomes_of_what_follows()
         has_begun = not self.record.calls.keys().isdisjoint(self.explained - explained)
-        if Mishap.DROPPED in self.mishaps(caller) and not has_begun:
+        if Mishap.DROPPED in earlier and not has_begun:
             self.unjoined = unjoined
         return outcomes
 

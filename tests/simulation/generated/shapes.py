@@ -263,10 +263,12 @@ class FanOut(Component):
                 return model.call(self.name, "worker", item)
             return {item} | model.mishaps(self.name)
 
-        return then(
-            model.call(self.name, "load", given),
-            lambda loaded: self.join.gather(map(work, model.items(loaded)), self.body, model),
-        )
+        def gather(loaded):
+            return self.join.gather(map(work, model.items(loaded)), self.body, model)
+
+        # `load` may save a list and then crash, so that `on_error` drops the message after all.
+        loads = model.call(self.name, "load", given)
+        return model.following(loads, lambda: then(loads, gather))
 
 
 @dataclass
@@ -338,7 +340,8 @@ class Visit(Component):
 
     def visit(self, given, model):
         """The step's own outcomes are those of `on_error`, and of its dead letters."""
-        return model.visit(self.name, self.flow, given) | model.call(self.name, FLOW, given)
+        flow = model.following(model.mishaps(self.name), lambda: self.flow.outcomes(given, model))
+        return flow | model.call(self.name, FLOW, given)
 
     def outcomes(self, given, model):
         return then(self.visit(given, model), lambda value: model.call(self.name, "b", value))
