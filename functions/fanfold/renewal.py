@@ -30,7 +30,10 @@ def renew(cloud: Cloud, home: Target, message: Message, *, saves_lists: bool = F
         case Publish(chunks):
             lists.renew(objects, ids.scope(message.id, home.bucket), range(*chunks))
         case Payload() | Recovery() if saves_lists:
-            lists.renew(objects, ids.scope(message.id, home.bucket))
+            scope = ids.scope(message.id, home.bucket)
+            lists.renew(objects, scope)
+            if message.given_id:
+                objects.renew(lists.claim_key(scope))
         case GroupAction(group) | Freeze(group) | Renew(group):
             head = table.get(head_key(group))
             if head and head["state"] == EMITTED:

@@ -10,6 +10,7 @@ from fanfold.contract.message import Message
 from fanfold.contract.names import SPLITTER
 from fanfold_tools.memory.errors import AwsError
 from fanfold_tools.operations import OperationError
+from fanfold_tools.operations.joins import open_joins
 from features.places import HANDLER, deployed
 from joins.support import LARGE
 
@@ -80,6 +81,21 @@ def test_the_first_payload_is_kept_for_as_long_as_the_second_is_redriven(monkeyp
         [event] = stack.received("out")
         assert fanfold.branches(event) == {"a": {"quote": 1}, "b": {"quote": 1}}
         assert fanfold.input_of(event) == {"quote": 1}
+
+
+def test_a_message_with_an_id_keeps_its_group_for_as_long_as_it_is_redriven(monkeypatch):
+    with deployed(program, same) as stack:
+        stop_after_the_first_branch(stack, monkeypatch)
+        stack.send("it", {"quote": 1}, id="order")
+        for _ in range(10):
+            stack.advance("10d")
+            stack.redrive("it")
+        monkeypatch.undo()
+
+        stack.advance("70d")
+
+        assert len(stack.received("out")) == 1
+        assert list(open_joins(stack)) == []
 
 
 def test_a_payload_that_a_branch_has_had_cannot_be_corrected_for_the_others(monkeypatch):

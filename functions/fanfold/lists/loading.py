@@ -8,7 +8,6 @@ from fanfold.contract.codec import digest, dumps
 from fanfold.contract.errors import ReusedId
 from fanfold.contract.kinds import DROPPED
 from fanfold.contract.message import Message
-from fanfold.contract.storage import DATA
 from fanfold.execution.handler import Call
 from fanfold.execution.outcomes import Outcome
 from fanfold.execution.work import Work
@@ -64,7 +63,7 @@ class Loading(Work):
         if (given := message.given_id) is None:
             return 0
         ours = [given.sender, digest(message.payload), int(self.runtime.cloud.now())]
-        key = f"{DATA}claims/{self.scope_of(message)}"
+        key = lists.claim_key(self.scope_of(message))
         sender, content, *made = self.runtime.objects.once(key, lambda: dumps(ours))
         if sender != ours[0] and content != ours[1]:
             raise ReusedId(given.id)

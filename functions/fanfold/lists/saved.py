@@ -73,6 +73,11 @@ def _key(group: str) -> str:
     return f"{DATA}lists/{group}"
 
 
+def claim_key(group: str) -> str:
+    """Where the first use of an `id=` is recorded, for work that has no list to compare."""
+    return f"{DATA}claims/{group}"
+
+
 def read(objects: Bucket, group: str) -> SavedList:
     return SavedList(objects, objects.read(_key(group)))
 
