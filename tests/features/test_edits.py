@@ -11,7 +11,7 @@ import pulumi_fanfold as ff
 from fanfold.contract.kinds import Payload
 from fanfold.contract.message import Message
 from fanfold_tools.memory.errors import AwsError
-from features.operating import errors, state
+from features.operating import Breakable, errors, state
 from features.places import HANDLER
 
 
@@ -205,6 +205,40 @@ def test_a_run_stays_failed_while_its_group_is_past_a_deadline_that_now_would_cl
     stack.cli("dlq", "redrive", "join")
     stack.advance("2h", wait=False)
     assert state(stack, chain) == "done"
+
+
+def test_in_a_run_a_higher_tolerance_counts_the_items_that_failed_before_it(operate):
+    def program(tolerate):
+        join = ff.Reducer("join", ff.All(tolerate), to=ff.Runs("jobs"))
+        ff.SprayFanout("it", worker=HANDLER, to=join)
+
+    stack = operate(lambda: program(0), Breakable("bad"))
+    chain = stack.send("it", ["good", "bad"])
+    stack.wait()
+    assert state(stack, chain) == "failed"
+
+    stack.update(lambda: program(1))
+    stack.advance("1h")
+
+    assert state(stack, chain) == "done"
+    assert [each["index"] for each in stack.get_run("jobs", chain).result["data"]["failed"]] == [1]
+
+
+def test_outside_a_run_a_higher_tolerance_counts_an_earlier_failure_once_it_is_redriven(operate):
+    def program(tolerate):
+        join = ff.Reducer("join", ff.All(tolerate), to=aws.sqs.Queue("out"))
+        ff.SprayFanout("it", worker=HANDLER, to=join)
+
+    stack = operate(lambda: program(0), Breakable("bad"))
+    stack.send("it", ["good", "bad"])
+    stack.wait()
+    stack.update(lambda: program(1))
+
+    stack.redrive()
+    stack.wait()
+
+    [event] = stack.received("out")
+    assert [each.index for each in fanfold.failures(event)] == [1]
 
 
 def test_a_duplicate_that_comes_after_two_changes_of_key_joins_no_second_group(operate):

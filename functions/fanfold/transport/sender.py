@@ -22,8 +22,9 @@ def wants(target: Target, message: Message) -> bool:
         return False
     if isinstance(signal, Status):
         return bool(target.runs) or message.has_callers_run
-    # A flow cannot know whether an `All` around its caller tolerates failures.
-    return target.tolerant or bool(message.return_to) or signal.kind != FAILED
+    # A flow cannot know whether an `All` around its caller tolerates failures. In a run, the
+    # `All` counts each failure's status, and must be able to close if its `tolerate` is raised.
+    return target.tolerant or bool(message.return_to or target.runs) or signal.kind != FAILED
 
 
 def _as_wanted(target: Target, message: Message) -> Message:
