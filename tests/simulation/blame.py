@@ -14,6 +14,7 @@ class Blame:
         self._aws = aws
         self._carried = []  # for each blow, the ids of the messages that it struck
         self._forgiven = {}  # how many blows there had been at a message's last redrive
+        self._first = {}  # that count for each letter, which the redrive of a twin does not change
 
     def blows_to(self, letter, ever=False):
         """Those that struck its message in its own function, or in one that works for that."""
@@ -24,7 +25,8 @@ class Blame:
         own |= {m.chain for m in letter.messages if m.id == in_run(m.chain, m.generation)}
         # An answer's letter has the id of the message that waits for it.
         own |= {m.body.source for m in letter.messages if isinstance(m.body, Answer)}
-        first = 0 if ever else self._forgiven.get((letter.where, letter.id), 0)
+        forgiven = self._forgiven.get((letter.where, letter.id), 0)
+        first = 0 if ever else self._first.setdefault(letter.letter_id, forgiven)
         return [
             blow
             for blow, ids in zip(blows[first:], self._carried[first:], strict=True)

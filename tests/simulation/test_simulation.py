@@ -63,6 +63,7 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("generated, edited", 494909451693),  # `on_error` drops a message whose list is saved
         ("runs of a list in a flow, cancelled", 494909451717),  # a letter's twin is redriven
         ("paused steps, reset by updates", 494909451770),  # a keeper copies a redriven one's twin
+        ("generated, edited", 886529395238),  # an update that raises `tolerate` stops half-way
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):
@@ -122,7 +123,9 @@ def test_a_fault_explains_only_the_letter_of_the_message_and_function_that_it_st
         aws.faults.charge(functions["start.worker"])
     assert (aws.blame.attempts_lost(struck), aws.blame.attempts_lost(spared)) == (1, 0)
     aws.redrive(lambda letter: True)
-    assert aws.blame.attempts_lost(struck) == 0
+    aws.run()
+    [again] = [letter for letter in aws.dead_letters() if letter.id == struck.id]
+    assert (aws.blame.attempts_lost(struck), aws.blame.attempts_lost(again)) == (1, 0)
 
 
 @pytest.mark.parametrize("was_seen", [True, False])

@@ -9,7 +9,7 @@ from fanfold.contract.errors import Failed, describe
 from fanfold.contract.storage import RUN_ROWS
 from fanfold.execution.host import OutOfTime
 from fanfold.keeper.letters import _deal_with
-from fanfold.keeper.paused import _keep_letters
+from fanfold.keeper.paused import _copy_if_old
 from fanfold_tools.memory.errors import Crash, Invalid
 from fanfold_tools.memory.faults import delivering
 from fanfold_tools.memory.sandbox import EXITED, InProcessHost, Sandbox
@@ -110,7 +110,7 @@ def _letter_being_rewritten():
     A pack's items get letters of their own, and each of those is still to be explained.
     """
     for frame, _ in traceback.walk_stack(sys._getframe()):
-        is_copied = frame.f_code.co_qualname == f"{_keep_letters.__name__}.<locals>.copy"
+        is_copied = frame.f_code is _copy_if_old.__code__
         is_rewritten = frame.f_code is _deal_with.__code__ and len(frame.f_locals["messages"]) == 1
         if is_copied or is_rewritten:
             return frame.f_locals["received"]["MessageId"]

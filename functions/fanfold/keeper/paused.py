@@ -151,31 +151,30 @@ def set_old_aside(
 
 def _keep_letters(component: Component, key: str, reading: Reading, began: float) -> None:
     """Send old dead letters to their queue again, since none can be redriven during the pause."""
+    while len(reading.hidden) < MOST_HIDDEN and (batch := reading.next_batch()):
+        reading.take(batch, partial(_copy_if_old, component, key, began))
+
+
+def _copy_if_old(component: Component, key: str, began: float, received: Received) -> bool:
     dlq = component.dlqs[key]
     # In a FIFO queue all are copied, so that they stay in their order.
-    latest = began if dlq.fifo else began - _RENEWAL_SECONDS
-
-    def copy(received: Received) -> bool:
-        if sent_at(received) > latest:
-            return False
-        letter = read_letter(component.manifest, key, received)
-        for message in letter.messages:
-            component.renew(letter.function, message)
-        fifo_ids = {
-            "MessageGroupId": received["Attributes"].get("MessageGroupId"),
-            "MessageDeduplicationId": received["MessageId"],
-        }
-        attributes = {
-            name: {field: each for field, each in value.items() if each}
-            for name, value in received.get("MessageAttributes", {}).items()
-        }
-        component.runtime.cloud.client("sqs").send_message(
-            QueueUrl=dlq.url,
-            MessageBody=received["Body"],
-            MessageAttributes=attributes,
-            **(fifo_ids if dlq.fifo else {}),
-        )
-        return True
-
-    while len(reading.hidden) < MOST_HIDDEN and (batch := reading.next_batch()):
-        reading.take(batch, copy)
+    if sent_at(received) > (began if dlq.fifo else began - _RENEWAL_SECONDS):
+        return False
+    letter = read_letter(component.manifest, key, received)
+    for message in letter.messages:
+        component.renew(letter.function, message)
+    fifo_ids = {
+        "MessageGroupId": received["Attributes"].get("MessageGroupId"),
+        "MessageDeduplicationId": received["MessageId"],
+    }
+    attributes = {
+        name: {field: each for field, each in value.items() if each}
+        for name, value in received.get("MessageAttributes", {}).items()
+    }
+    component.runtime.cloud.client("sqs").send_message(
+        QueueUrl=dlq.url,
+        MessageBody=received["Body"],
+        MessageAttributes=attributes,
+        **(fifo_ids if dlq.fifo else {}),
+    )
+    return True

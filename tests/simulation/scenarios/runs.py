@@ -38,7 +38,6 @@ class Runs(Story):
         self.cancels, self.began = cancels, self.world.now
         self.cancelled = {}  # when, by chain
         self.ended = {}  # the first sight of each run that has ended
-        self.judged = set()  # the letters that cancelled runs have left, by id
         self.script.lengths = (0, 1, 2, 3)
         self.script.on_start = self._check_start
         aws.expected_errors |= {"CallbackFailed", "DeadlineExceeded"}
@@ -141,9 +140,7 @@ class Runs(Story):
 
     def _check_remains(self, chain, own, letters):
         at = self.cancelled[chain]
-        # Each is judged once, since a redrive of its twin forgets the faults that struck both.
-        for letter in (each for each in own if each.letter_id not in self.judged):
-            self.judged.add(letter.letter_id)
+        for letter in own:
             blows = self.aws.blame.blows_to(letter)
             is_older = letter.sent_at <= at + _CANCELLING_SECONDS + sum(b.seconds for b in blows)
             # A function whose own calls keep failing cannot know of the cancellation.
