@@ -329,6 +329,22 @@ def test_on_error_decides_after_every_kind_of_failure(ask, hook, fail, verdict):
     assert len(stack.dead_letters()) == (verdict == "nothing")
 
 
+def test_a_letter_blames_no_on_error_where_there_is_none(ask, monkeypatch):
+    stack = started(ask(), "x" * 300_000)
+    sends, real = stack.account.sqs, stack.account.sqs.send_message_batch
+
+    def send_then_lose_the_payload(caller, **request):
+        if "--start--queue" in request["QueueUrl"]:
+            is_payload = lambda request: "payloads/" in request["Key"]  # noqa: E731
+            refuse(monkeypatch, stack.account.s3, "get_object", "InternalError", is_payload)
+        return real(caller, **request)
+
+    monkeypatch.setattr(sends, "send_message_batch", send_then_lose_the_payload)
+    answered(stack, error="no")
+
+    assert [letter.error for letter in stack.dead_letters()] == ["CallbackFailed: no"]
+
+
 def test_a_real_answer_outranks_a_fallback(ask, hook):
     @hook
     def on_report(report):

@@ -83,7 +83,8 @@ class FailurePath:
         if isinstance(message.body, Recovery):
             first = message.body.failure
             both = first._replace(why=f"{first.why}{ON_ERROR_FAILED}{failure})")
-            return GiveUp(first if failure[:2] == first[:2] else both)
+            has_on_error = self._policy.on_error_retries is not None
+            return GiveUp(both if has_on_error and failure[:2] != first[:2] else first)
         if failure.by_handler and self._policy.on_error_retries is not None:
             recovery = Recovery(message.payload, failure, attempts.failed + 1)
             return Later(message.with_body(recovery).with_attempts(failed=recovery.attempts))
