@@ -103,9 +103,9 @@ def test_a_flow_that_no_longer_gives_a_result_keeps_the_message(deploy, ending):
 class Answering:
     """A flow that is out to do more than answer."""
 
-    def __init__(self, stack):
+    def __init__(self, stack, start="main"):
         self.stack = stack
-        stack.send("main", {"fail": "inner.worker"})
+        self.chain = stack.send(start, {"fail": "inner.worker"})
         stack.wait()
         self.address = stack.dead_letters()[0].messages[0].return_to
 
@@ -141,6 +141,40 @@ def test_an_answer_that_no_visit_waits_for_starts_nothing_and_is_kept(deploy):
     flow.answer({"n": 6}, source="another")
     assert [each["n"] for each in flow.stack.received("out")] == [4]
     assert sorted(each["n"] for each in flow.late()) == [1, 2, 3, 6]
+
+
+@pytest.fixture(params=["main", "outer"])
+def with_a_late_result(request, deploy):
+    """A run that has failed after its flow answered twice. Its caller may itself be in a flow."""
+
+    def program():
+        if request.param == "main":
+            caller(worker(), to=ff.Runs("jobs"))
+        else:
+            inner = ff.ComposablePipeline("main", {"flow": worker(), "after": work("mark")})
+            ff.ComposablePipeline("outer", {"main": inner}, to=ff.Runs("jobs"))
+
+    flow = Answering(stack := deploy(program), request.param)
+    flow.answer({"fail": "main.after"})
+    flow.answer({"n": 2}, source="another")
+    assert flow.late() == [{"n": 2}]
+    return stack, flow.chain
+
+
+def test_a_cancellation_clears_the_runs_late_results(with_a_late_result):
+    stack, chain = with_a_late_result
+    stack.cancel("jobs", chain)
+    stack.advance("1h")
+    assert places(stack) == []
+
+
+def test_dropping_a_late_result_leaves_its_run_as_it_was(with_a_late_result, tmp_path):
+    stack, chain = with_a_late_result
+    before = stack.get_run("jobs", chain)
+    stack.cli("dlq", "drop", "--function", "unmatched", "--yes", "--save", tmp_path / "copy")
+    stack.wait()
+    assert places(stack) == ["inner.worker", "main.after"]
+    assert stack.get_run("jobs", chain) == before
 
 
 def test_with_iam_a_cancellation_reaches_a_flow_of_the_same_stack(teams):

@@ -64,6 +64,8 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("runs of a list in a flow, cancelled", 494909451717),  # a letter's twin is redriven
         ("paused steps, reset by updates", 494909451770),  # a keeper copies a redriven one's twin
         ("generated, edited", 886529395238),  # an update that raises `tolerate` stops half-way
+        ("generated, with flows", 343042103531),  # a cancelled run has a late result in a flow
+        ("callback, redriven", 343042103687),  # a refused message's payload cannot be read
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

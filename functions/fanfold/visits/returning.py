@@ -85,7 +85,7 @@ class Returning(Work):
         answer = message.body
         assert isinstance(answer, Answer)
         if (visit := self._visits.find(answer.token)) is None:
-            self._keep_as_late(answer, message.chain, _UNKNOWN)
+            self._keep_as_late(answer, message, _UNKNOWN)
         elif answer.kind in (FAILED, STATUS, RUN_STATUS):
             self._visits.renew(visit)
             self.runtime.runs.renew(message)
@@ -94,7 +94,7 @@ class Returning(Work):
             self._to_step(visit, self._returned(visit, answer))
             self._visits.note_return(visit)
         elif not (visit.was_ended_like(answer) or self.runtime.runs.is_cancelled(message)):
-            self._keep_as_late(answer, message.chain, _ENDED)
+            self._keep_as_late(answer, message, _ENDED)
 
     def _returned(self, visit: Visit, answer: Answer) -> Message:
         waiting = visit.envelope
@@ -123,8 +123,10 @@ class Returning(Work):
     def _to_step(self, visit: Visit, message: Message) -> None:
         self.runtime.sender.post(self.runtime.sibling(visit.step), message)
 
-    def _keep_as_late(self, answer: Answer, chain: str, failure: Failure) -> None:
+    def _keep_as_late(self, answer: Answer, waiting: Message, failure: Failure) -> None:
         """Dead-letter a late result. Other late answers hold no data, and are discarded."""
         if answer.kind == RETURNED:
-            late = Message(chain, digest(answer.source), Payload(answer.value))
+            late = Message(waiting.chain, digest(answer.source), Payload(answer.value))
+            # These lead to the run, whose cancellation clears the letter.
+            late = late._replace(generation=waiting.generation, return_to=waiting.return_to)
             self._unmatched.set_aside(late, failure)
