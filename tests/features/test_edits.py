@@ -135,6 +135,27 @@ def test_a_message_that_is_sent_once_the_manifest_has_changed_finds_a_reader(ope
     assert trails(stack) == [["worker"]]
 
 
+@pytest.mark.parametrize("fifo", [True, False])
+def test_a_message_in_a_queue_that_is_being_replaced_ends_in_a_dlq_that_is_watched(operate, fifo):
+    def worker(**keywords):
+        return lambda: ff.BufferedWorker("it", HANDLER, to=ff.Runs("jobs"), **keywords)
+
+    def never_works(payload):
+        raise ConnectionError
+
+    stack = operate(worker(fifo=not fifo, retries=0, batch_size=1), never_works)
+    old_entry = stack.manifest("it").entry
+    changes = stack.updating(worker(fifo=fifo, retries=100, batch_size=1))
+    next(each for each in changes if each.name == "it--fanfold--json")
+
+    stack.sender.start(old_entry, Message("chain", "chain", Payload({})))
+    stack.advance("1d")
+
+    [letter] = stack.dead_letters()
+    assert (letter.chain, state(stack, "chain")) == ("chain", "failed")
+    assert "pulumi up" in letter.error
+
+
 def reducer(strategy, group_by="user", **options):
     def program():
         ff.Reducer("it", strategy, group_by=group_by, to=aws.sqs.Queue("out"), **options)

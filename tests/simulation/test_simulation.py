@@ -66,6 +66,7 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("generated, edited", 886529395238),  # an update that raises `tolerate` stops half-way
         ("generated, with flows", 343042103531),  # a cancelled run has a late result in a flow
         ("callback, redriven", 343042103687),  # a refused message's payload cannot be read
+        ("generated, edited", 958563977997),  # a message is retried in a queue that `fifo` replaces
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

@@ -238,7 +238,8 @@ def _max_receives(context: Context, key: str, settings: Settings, may_be_fifo: b
     if may_be_fifo and (settings["rate"] or (context.on_error and context.on_error["rate"])):
         return limits.SQS_MAX_RECEIVES  # it also waits in place, when no slot comes in time
     waits = _LONG_WAIT_RECEIVES if may_be_fifo else 0
-    return min(max(5, attempts + _SPARE_RECEIVES + waits), limits.SQS_MAX_RECEIVES)
+    wanted = max(limits.LEAST_RECEIVES, attempts + _SPARE_RECEIVES + waits)
+    return min(wanted, limits.SQS_MAX_RECEIVES)
 
 
 def _why_too_many(settings: Settings, on_error: Settings | None) -> str:

@@ -40,6 +40,8 @@ THROTTLE_RETRIES = 12
 # A deploy changes a policy before its function, and makes functions one by one. So a call that is
 # denied, or finds no target, gets at least this many retries, which take over a minute.
 DEPLOY_RETRIES = 6
+# No queue that a function reads has a lower `maxReceiveCount`.
+LEAST_RECEIVES = 5
 MAX_ID_CHARACTERS = 1024
 # How long a run or a group is remembered, when work that belongs to it may still come.
 # A message may wait for SQS's longest retention in a queue, and as long again in a DLQ.

@@ -28,6 +28,7 @@ class Record(NamedTuple):
     receives: int
     is_own: bool  # whether the queue is the component's, and not the user's
     is_pack: bool
+    is_left_behind: bool  # in the queue that an unfinished update is replacing
     is_bundle: bool = False  # of messages that have waited in the line of a `rate` together
     is_suspect: bool = False
 
@@ -64,14 +65,16 @@ class Records:
     def read(self, raw: Mapping[str, Any]) -> list[Delivery]:
         """A record that cannot be read is dealt with here, and gives no deliveries."""
         attributes, queue = raw["attributes"], raw["eventSourceARN"]
+        is_own = _without_suffix(queue) in self._own and queue not in self._users
         record = Record(
             raw["messageId"],
             raw["receiptHandle"],
             queue,
             attributes["MessageGroupId"] if queue.endswith(".fifo") else "",
             int(attributes["ApproximateReceiveCount"]),
-            is_own=_without_suffix(queue) in self._own and queue not in self._users,
+            is_own=is_own,
             is_pack=queue == self._packs,
+            is_left_behind=is_own and queue not in self._urls,
         )
         try:
             sent_as = self._decode(record, raw)

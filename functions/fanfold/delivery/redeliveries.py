@@ -1,6 +1,7 @@
 """What becomes of a record that SQS delivers again, because its function crashed or never ran."""
 
 from fanfold.contract.failure import Failure
+from fanfold.contract.limits import LEAST_RECEIVES
 from fanfold.delivery.records import Delivery
 from fanfold.execution.outcomes import Later
 from fanfold.execution.work import Work
@@ -9,6 +10,12 @@ _CRASH = Failure(
     "Crash",
     "the whole function ended while it was handling this message; it may be out of memory",
     by_handler=True,
+)
+_LEFT_BEHIND = Failure(
+    "Refused",
+    "its queue is being replaced, and may allow it no more deliveries. "
+    "Finish the update with `pulumi up`, and redrive it.",
+    is_final=True,
 )
 
 
@@ -20,6 +27,9 @@ def instead_of_an_attempt(
     `is_culprit_known` says that some message of the batch is known to have crashed the function.
     """
     record, message, has_crashed, *_ = delivery
+    if record.is_left_behind and record.receives >= LEAST_RECEIVES:
+        # SQS would move it to the old DLQ, which no alarm, keeper or command looks at any more.
+        return _LEFT_BEHIND
     if has_crashed:
         return _CRASH
     if (record.is_pack or record.is_bundle) and record.receives > 1:
