@@ -137,6 +137,31 @@ def test_a_rate_is_kept_and_slow_calls_still_reach_it():
     assert max(began) - min(began) < 9
 
 
+def test_a_call_ends_in_time_while_a_slow_table_spoils_every_slot_of_the_next(monkeypatch):
+    began = []
+
+    async def handler(payload):
+        began.append(now())
+        await asyncio.sleep(2)
+
+    with deployed(worker(rate="3/s", retries=0), handler) as stack:
+        world, call = stack.account.world, stack.account.call
+
+        def slow_for_a_minute(caller, service, operation, request):
+            if service == "dynamodb" and began and world.now < began[0] + 60:
+                world.sleep(1)
+            return call(caller, service, operation, request)
+
+        monkeypatch.setattr(stack.account, "call", slow_for_a_minute)
+        for payload in (1, 2):
+            stack.send(NAME, payload)
+        stack.wait()
+
+        first, second = began
+        assert second - first > 30  # the handler's timeout
+        assert (stack.received("out"), stack.dead_letters()) == ([1, 2], [])
+
+
 def test_throttled_stops_a_call_that_was_already_waiting_for_its_slot():
     began = []
 

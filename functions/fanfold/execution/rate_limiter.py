@@ -180,6 +180,8 @@ class RateLimiter:
                 return math.inf
             self._slots, row = [first + number * self._gap for number in range(count)], None
             self._drop_missed_slots()
+            if not self._slots:
+                self.sleep(0)  # a slow table can keep this going, while calls in flight end
         return self._slots[0]
 
     def _slots_to_reserve(self, calls_ahead: int) -> int:
