@@ -18,6 +18,7 @@ def before():
     ff.ComposablePipeline("order", {"first": SAME, "second": DOUBLE, "unused": SAME})
     ff.Delay("later", "3d")
     ff.Reducer("pairs", ff.Count(2))
+    ff.BufferedWorker("idle", SAME)
 
 
 def careless():
@@ -36,6 +37,7 @@ def careful():
     ff.BufferedWorker("post", DOUBLE, to=sink("out"), opts=renamed)
     ff.ComposablePipeline("order", {"first": SAME, "second": DOUBLE})
     ff.Delay("later", "1d")
+    ff.BufferedWorker("idle", SAME, fifo=True)
 
 
 def refusal(command):
@@ -86,6 +88,8 @@ def test_an_edit_that_would_lose_work_is_refused_before_anything_changes(engine)
     deleted = {name for op, kind, name, _ in changes if op == "delete" and kind.endswith(":Queue")}
     assert {"order--unused--dlq", "pairs--join--queue"} <= deleted
     assert all(name.startswith(("order--unused--", "pairs--")) for name in deleted)
+    alarms = {name: op for op, kind, name, _ in changes if kind.endswith(":MetricAlarm")}
+    assert {name for name, op in alarms.items() if "replace" in op} == {"idle--worker--dlq"}
     live = stack.operations()
     unpause(live, "post")
     engine.wait(timeout=240)

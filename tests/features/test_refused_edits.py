@@ -263,6 +263,20 @@ def test_a_queue_that_a_stopped_update_replaced_is_kept_while_it_holds_work():
             sqs.receive_message(QueueUrl=old)
 
 
+def test_a_replaced_dlq_keeps_its_alarm_until_the_update_has_finished():
+    def watched(resources):
+        alarms = (each for each in resources if each.type.endswith(":MetricAlarm"))
+        return [each.inputs["dimensions"].get("QueueName") for each in alarms]
+
+    with memory_stack(worker()) as stack:
+        old = dlq_of(stack).rpartition("/")[2]
+
+        changes = list(stack.updating(worker(fifo=True)))
+
+        new = dlq_of(stack).rpartition("/")[2]
+        assert watched(each for each in changes if each.name == "it--worker--dlq") == [new, old]
+
+
 def test_a_queue_that_a_stopped_update_did_not_get_to_is_not_taken_for_replaced():
     with memory_stack(worker()) as stack:
         assert next(stack.updating(worker(fifo=True))).type.endswith(":Replaced")

@@ -47,6 +47,8 @@ def alarm(
         period=60 * min(minutes, 5),
         evaluation_periods=-(-minutes // 5),
         treat_missing_data="notBreaching",
+        # A replaced queue stays until its update has finished, and so does the alarm on it.
+        replace_on_changes=["dimensions"],
     )
 
 

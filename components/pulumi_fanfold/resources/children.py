@@ -66,13 +66,14 @@ class Children:
         *name: str,
         after: Sequence[pulumi.Resource] = (),
         ignore_changes: list[str] | None = None,
+        replace_on_changes: list[str] | None = None,
         aliases: list[pulumi.Alias] | None = None,
         **inputs: Any,
     ) -> _R:
         make: Any = kind
         own_name, opts = child_name(self._name, *name), self.options(after)
         opts.additional_secret_outputs = secret_outputs(inputs.get("tags", {}))
-        opts.ignore_changes = ignore_changes
+        opts.ignore_changes, opts.replace_on_changes = ignore_changes, replace_on_changes
         if self.are_disposable and kind is not aws.sqs.Queue:
             opts.protect = opts.retain_on_delete = False
         opts.aliases = aliases

@@ -45,8 +45,32 @@ class Editor:
         manifests = stack.manifests.values()
         listed = {each.url for m in manifests for each in m.dead_letter_queues.values()}
         urls = (each.outputs["url"] for each in stack.resources if _is_a_dlq(each))
-        if any(stack.account.sqs.queue(url).messages for url in urls if url not in listed):
+        is_hidden = any(stack.account.sqs.queue(url).messages for url in urls if url not in listed)
+        if self._empty_replaced_dlqs(listed) or is_hidden:
             self.finish()
+
+    def _empty_replaced_dlqs(self, listed):
+        """Move their letters by hand, as the preview would ask. Only an alarm tells of them."""
+        stack, replaced = self.operator.stack, self.operator.stack._state.replaced
+        alarms = [each for each in [*stack.resources, *replaced] if each.type.endswith("Alarm")]
+        watched = {each.inputs["dimensions"].get("QueueName") for each in alarms}
+        successors = {each.name: each.outputs["url"] for each in stack.resources if _is_a_dlq(each)}
+        has_moved = False
+        for dlq in filter(_is_a_dlq, replaced):
+            if dlq.outputs["url"] in listed or dlq.outputs["name"] not in watched:
+                continue
+            old, url = stack.account.sqs.queue(dlq.outputs["url"]), successors[dlq.name]
+            for message in list(old.messages):
+                self.operator.say(f"move a letter from the old {dlq.name} to the new")
+                received = message.as_received()
+                ids = dict.fromkeys(
+                    ("MessageGroupId", "MessageDeduplicationId"), self.world.token()
+                )
+                body = {"MessageBody": received["Body"], **(ids if url.endswith(".fifo") else {})}
+                stack.account.sqs.queue(url).send(body)
+                old.delete(message)
+                has_moved = True
+        return has_moved
 
     def _deploy(self, shape, field, value):
         if self._updates == _MOST_UPDATES:

@@ -41,7 +41,7 @@ class State:
 
     def __init__(self, account: Account, deployment: Deployment) -> None:
         self._account, self.deployment = account, deployment
-        self._replaced: list[Resource] = []  # they have a successor, and are yet to be deleted
+        self.replaced: list[Resource] = []  # they have a successor, and are yet to be deleted
         self._updates = 0
 
     def preview(self, program: Program, config: Mapping[str, Any] | None) -> Deployment:
@@ -74,7 +74,7 @@ class State:
     def steps(self, new: Deployment, random: Random) -> Iterator[Resource]:
         """Make each change, and then each deletion, in an order that the dependencies allow."""
         old, account = self.deployment, self._account
-        before = {_identity(each): each for each in [*old.resources, *self._replaced]}
+        before = {_identity(each): each for each in [*old.resources, *self.replaced]}
         doomed = {key: before[key] for key in before.keys() - map(_identity, new.resources)}
         # The guard has saved its reminders before anything else begins.
         for resource in sorted(_in_order(new.resources, random), key=lambda r: r.type != REMINDER):
@@ -84,7 +84,7 @@ class State:
                 for check in [each for each in doomed.values() if _invokes(each, former)]:
                     self._check_removal(check)
                     self._keep(self._without(doomed.pop(_identity(check))))
-                self._replaced.append(former)
+                self.replaced.append(former)
             self._keep([*self._without(former), resource])
             was = before.get(_identity(resource))
             # A function's code may have changed on the disk, where no input shows it.
@@ -95,10 +95,10 @@ class State:
             if _is_removal_check(resource):
                 self._check_removal(resource)
             self._keep(self._without(resource))
-            self._replaced = [each for each in self._replaced if each is not resource]
+            self.replaced = [each for each in self.replaced if each is not resource]
             account.remove(Blueprint(replace(old, resources=[resource])))
             yield resource
-        self.deployment, self._replaced = new, []
+        self.deployment, self.replaced = new, []
 
     def _check_removal(self, check: Resource) -> None:
         """Invoke the component's keeper as the provider does. It fails if work would be lost."""
@@ -164,8 +164,9 @@ def _identity(resource: Resource) -> tuple[str, ...]:
 
 def _is_replaced(former: Resource, later: Resource) -> bool:
     naming = NAMING.get(kind(later))
-    is_renamed = naming and later.inputs.get(naming.key) != former.inputs.get(naming.key)
-    return bool(is_renamed) or _identity(former) != _identity(replace(later, id=former.id))
+    keys = (*later.replace_on_changes, *([naming.key] if naming else []))
+    has_changed = any(later.inputs.get(key) != former.inputs.get(key) for key in keys)
+    return has_changed or _identity(former) != _identity(replace(later, id=former.id))
 
 
 def _in_order(resources: Sequence[Resource], random: Random) -> list[Resource]:

@@ -34,6 +34,7 @@ class Resource:
     provider: str | None = None
     protect: bool = False
     retain_on_delete: bool = False
+    replace_on_changes: tuple[str, ...] = ()
     secret_inputs: frozenset[str] = frozenset()
     secret_outputs: frozenset[str] = frozenset()
     former_names: tuple[str, ...] = ()

@@ -243,6 +243,7 @@ class _Monitor(MockMonitor):
             return resource_pb2.RegisterResourceResponse(urn=self.make_urn("", STACK, request.name))
         options = {key: getattr(request, key) for key in ("custom", "remote", "protect")}
         options["retain_on_delete"] = request.retainOnDelete
+        options["replace_on_changes"] = tuple(request.replaceOnChanges)
         options["former_names"] = self._former_names(request)
         resource, state = self._register(request, request.object, **options)
         return resource_pb2.RegisterResourceResponse(urn=resource.urn, id=resource.id, object=state)
