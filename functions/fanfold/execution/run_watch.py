@@ -68,10 +68,10 @@ class RunWatch:
         message = _as_part_of(message, row)
         return self._at_its_turn(message, row, self._table) if "queued" in row else message
 
-    def for_a_letter(self, message: Message) -> Message:
-        """The message as `enter` gives it, for one whose function failed before it got that far.
+    def tied_to_its_run(self, message: Message) -> Message:
+        """The message as `enter` gives it, for one that is set aside before it gets that far.
 
-        Otherwise its dead letter could outlive the run, and a redrive would start that again.
+        As a dead letter or in a pause it could outlive the run, and would then start that again.
         """
         if not (self._table and _may_start_run(message)) or message.broadcast is not None:
             return message

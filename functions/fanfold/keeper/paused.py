@@ -24,7 +24,7 @@ from fanfold.keeper.letter_formats import as_record, read_letter
 from fanfold.keeper.letters import give_up
 from fanfold.keeper.reading import MOST_HIDDEN, SPARE_SECONDS, Reading, Received, sent_at
 from fanfold.keeper.resuming import resume_what_is_left
-from fanfold.steps.relay import is_failure_record
+from fanfold.steps.relay import for_a_pause, is_failure_record
 from fanfold.transport.envelopes import from_record
 
 # At this interval, a message has three chances to be renewed before SQS deletes it. If they are
@@ -113,14 +113,16 @@ def _post_again(component: Component, key: str, delay: int, received: Received) 
     for message in letter.messages:
         component.renew(letter.function, message)
     relay = component.manifest.homes.get(RELAY)
-    if letter.is_raw or (relay and relay.url == queue.url and is_failure_record(body)):
-        # Lambda's record of a failure, and what cannot be read, go as they came.
+    is_lambdas = relay and relay.url == queue.url and is_failure_record(body)
+    if letter.is_raw or is_lambdas:
+        # Lambda's record of a failure, and what cannot be read, get no envelope.
+        body = for_a_pause(runtime, body) if is_lambdas else body
         runtime.sender.post(queue._replace(bucket=""), Message("", "", Payload(body)), delay)
         return True
     for message in _messages(component, received):
         dated = message.with_attempts(since=message.attempts.since or int(sent_at(received)))
         ready = component.admit(key, dated).ready_no_sooner_than(int(runtime.cloud.now()))
-        runtime.sender.post(queue, ready, delay)
+        runtime.sender.post(queue, runtime.runs.tied_to_its_run(ready), delay)
     return True
 
 

@@ -87,6 +87,20 @@ def function_in(record: Mapping[str, Any]) -> str:
     return str(record["requestContext"]["functionArn"].split(":")[6])
 
 
+def for_a_pause(runtime: Runtime, record: Any) -> Any:
+    """Lambda's record of a failure, whose event gets its date and its run, as a dead letter does.
+
+    By those it is known for a duplicate, even if the pause outlasts its list or its run.
+    """
+    with suppress(Malformed):
+        if is_ours(event := record["requestPayload"]):
+            message = decode(event, record["requestContext"]["requestId"])
+            message = runtime.runs.tied_to_its_run(message.dated(runtime.cloud.now()))
+            body = runtime.sender.body(Target("", "", bucket=runtime.wiring.bucket), message)
+            return {**record, "requestPayload": loads(body)}
+    return record
+
+
 def _unknown(function: str) -> Failed:
     """It is not final, since a deploy may be about to describe a new function."""
     return Failed("UnknownFunction", f"{function} {_IS_GONE}")
@@ -175,7 +189,7 @@ class Relay(Work):
 
         if not is_paused():
             return False
-        objects.put(key, dumps(record))
+        objects.put(key, dumps(for_a_pause(self.runtime, record)))
         return is_paused()
 
     def _judge(self, name: str, function: RelayedFunction[Any], record: Any) -> None:
