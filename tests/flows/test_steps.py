@@ -6,6 +6,8 @@ import pulumi_aws as aws
 import pytest
 
 import pulumi_fanfold as ff
+from fanfold.contract.storage import HEAD_ROWS
+from features.waiting_app.support import refuse
 from flows.support import MARK, caller, fan_out, out, places, trails, work, worker
 
 LARGE = "x" * 300_000
@@ -335,3 +337,18 @@ def test_a_direct_call_to_a_flows_step_says_what_to_do(deploy):
     answer = stack.client("lambda").invoke(FunctionName=name, Payload="{}")
 
     assert "cannot answer a direct call" in answer["Payload"].read().decode()
+
+
+def test_a_join_that_cannot_count_its_rows_fails_its_callers_run(deploy, monkeypatch):
+    stack = deploy(lambda: caller(fan_out(), to=ff.Runs("jobs")))
+    is_a_head = lambda request: request["Key"]["pk"]["S"].startswith(HEAD_ROWS)  # noqa: E731
+    with monkeypatch.context() as patch:
+        refuse(patch, stack.account.dynamodb, "update_item", "InternalServerError", is_a_head)
+        chain = stack.send("main", {"items": [{}]})
+        stack.advance("1h")
+    assert (places(stack), stack.get_run("jobs", chain).state) == (["join.join"], "failed")
+
+    stack.redrive()
+    stack.wait()
+
+    assert stack.get_run("jobs", chain).state == "done"

@@ -70,6 +70,7 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("in flight, rate", 958563978044),  # a call ends while a slow table spoils each slot
         ("generated, edited", 807885586290),  # SQS moves a throttled message to a replaced DLQ
         ("generated, edited", 644328107175),  # a pause holds a duplicate until its run has expired
+        ("runs of a list in a flow", 779807118543),  # a join gives up on noticing a row
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

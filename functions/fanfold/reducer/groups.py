@@ -9,6 +9,7 @@ from fanfold.aws.table import Row, key_of
 from fanfold.contract.codec import digest, loads
 from fanfold.contract.errors import Refused
 from fanfold.contract.failure import Failure
+from fanfold.contract.formats import read_return_address
 from fanfold.contract.message import Body, Message
 from fanfold.contract.storage import HEAD_ROWS
 from fanfold.contract.tasks import Freeze, GroupAction, Notice, Renew, Rescan, Task
@@ -60,8 +61,15 @@ class Groups(ABC):
             try:
                 self.notice_subject(subject, its_rows)
             except Exception as error:
-                task = Notice([key_of(row) for row in its_rows])
-                again = Message(loads(its_rows[0]["about"])["chain"], subject, task)
+                about = loads(its_rows[0]["about"])
+                again = Message(
+                    about["chain"],
+                    subject,
+                    Notice([key_of(row) for row in its_rows]),
+                    # If it becomes a dead letter, these lead to the run that has to hear of it.
+                    generation=about.get("generation", 0),
+                    return_to=read_return_address(about.get("return_to")),
+                )
                 self.runtime.log(again, 0, outcome="failed", error=Failure.of(error).kind)
                 self.runtime.sender.post(self.heads.queue, again)
 
