@@ -85,7 +85,10 @@ def _ids_in(event):
             yield _GIVING_BACK
         case {"dynamodb": _}:
             yield _ROWS
-        case {"messageId": delivery, "body": body}:
+        case {"messageId": delivery, "body": body} | {
+            "requestId": delivery,
+            "requestPayload": body,
+        }:
             yield delivery  # a message that brings no id gets this one
             yield from _ids_in(body)
         case dict() | list():

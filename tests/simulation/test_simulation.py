@@ -71,6 +71,7 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("generated, edited", 807885586290),  # SQS moves a throttled message to a replaced DLQ
         ("generated, edited", 644328107175),  # a pause holds a duplicate until its run has expired
         ("runs of a list in a flow", 779807118543),  # a join gives up on noticing a row
+        ("triggers, to a pipeline", 573049916649),  # a crash strikes a schedule's event
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

@@ -216,9 +216,10 @@ class Lambda:
         self.account.calls["lambda:Invoke"] += 1
         self.invocations[str(function)] += 1
         self._running[function.name] += 1
+        request_id = request_id or self.world.token()
         try:
-            with delivering(event):
-                outcome = Outcome(sandbox.invoke(event, request_id or self.world.token()))
+            with delivering({"requestId": request_id, "requestPayload": event}):
+                outcome = Outcome(sandbox.invoke(event, request_id))
         except Crash as crash:
             self.world.note(sandbox, "ends with", crash)
             return Outcome(error={"errorType": str(crash), "errorMessage": "the process ended"})
@@ -267,7 +268,7 @@ class Lambda:
     def _waits_too_long(self, event: _Event) -> bool:
         if self._reserved[event.function.name] is None:
             return False
-        with delivering(event.payload):
+        with delivering({"requestId": event.request_id, "requestPayload": event.payload}):
             return self.account.faults.strikes("waited too long", event.function, weight=5)
 
     def _give_up(self, event: _Event, condition: str, attempts: int, **response: Json) -> None:
