@@ -28,7 +28,7 @@ def instead_of_an_attempt(
     """
     record, message, has_crashed, *_ = delivery
     if record.is_left_behind and record.receives >= LEAST_RECEIVES:
-        # SQS would move it to the old DLQ, which no alarm, keeper or command looks at any more.
+        # SQS would move it to the old DLQ, which the keeper and the commands no longer read.
         return _LEFT_BEHIND
     if has_crashed:
         return _CRASH
