@@ -91,6 +91,9 @@ def _ids_in(event):
         }:
             yield delivery  # a message that brings no id gets this one
             yield from _ids_in(body)
+        case {"requestContext": context, "requestPayload": body}:  # Lambda's record of a failure
+            yield context["requestId"]
+            yield from _ids_in(body)
         case dict() | list():
             for value in event.values() if isinstance(event, dict) else event:
                 yield from _ids_in(value)
