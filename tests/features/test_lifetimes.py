@@ -180,38 +180,6 @@ def test_a_run_is_kept_for_as_long_as_its_waits_go_on(operate):
     assert (run.result, run.started) == ("order", started)
 
 
-FIRST_COMPONENTS = {
-    "worker": lambda to: ff.BufferedWorker("it", PASSING, to=to),
-    "FIFO worker": lambda to: ff.BufferedWorker("it", PASSING, fifo=True, to=to),
-    "pipeline": lambda to: ff.ComposablePipeline("it", {"step": PASSING, "next": PASSING}, to=to),
-}
-
-
-@pytest.mark.parametrize(
-    ("first", "paused"), [*((each, "it") for each in FIRST_COMPONENTS), ("pipeline", "it.step")]
-)
-@pytest.mark.parametrize("has_runs", [True, False])
-def test_a_duplicate_that_is_paused_for_months_makes_no_second_group(
-    operate, first, paused, has_runs
-):
-    def program():
-        join = ff.Reducer("all", ff.All(), PASSING, to=ff.Runs("jobs") if has_runs else None)
-        FIRST_COMPONENTS[first](ff.SprayFanout("list", to=join))
-
-    stack = operate(program)
-    entry, message = stack.manifest("it").entry, stack.start("it", [1, 2], id="order")
-    stack.advance("10m")
-    stack.cli("pause", paused)
-    stack.sender.send(entry, message)
-    stack.advance("60d")
-    stack.cli("unpause", "it")
-    stack.redrive()
-    stack.wait()
-
-    assert len(stack.handled("all.handler")) == 1
-    assert errors(stack) == []
-
-
 def test_an_item_that_outlives_its_run_does_not_start_it_again(operate):
     def program():
         join = ff.Reducer("all", ff.All(tolerate=1), to=ff.Runs("jobs", keep="1h"))

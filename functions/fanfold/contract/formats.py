@@ -68,7 +68,7 @@ _TYPES = {
     **dict.fromkeys(_ATTEMPTS.values(), int),
     **dict.fromkeys(["lane", "line", "token", "stored", "given_content"], str),
     **dict.fromkeys(["attributes", "task", "failure", "resent"], dict),
-    **dict.fromkeys(["alone", "is_result"], bool),
+    **dict.fromkeys(["alone", "is_result", "cloud_event"], bool),
     **dict.fromkeys(["scopes", "reached", "completed", "origins", "inputs"], list),
 }
 # The stored names of each task's first fields. The first name says which task it is.
@@ -133,7 +133,7 @@ def decode(stored: dict[str, Any], delivery_id: str) -> Message:
     message_id = check_id("_fanfold.id", book.get("id", delivery_id))
     value: Any
     if "stored" in book:
-        value = Stored(book["stored"])
+        value = Stored(book["stored"], "cloud_event" in book)
     elif "payload" in book:
         value = book["payload"]
     else:
@@ -221,6 +221,7 @@ def _book(message: Message) -> Book:
         **_attempts_fields(message.attempts),
         **_body_fields(message.body, message.broadcast),
         "stored": message.is_stored and message.payload.name,
+        "cloud_event": message.is_stored and message.payload.is_cloud_event,
         "given_id": given and [given.id, given.sender],
         "given_content": given and given.content != given.sender and given.content,
         "failure": cause and _cause_fields(cause),

@@ -21,6 +21,13 @@ class Stored(NamedTuple):
     """Stands for a large value in the receiver's bucket, until it is fetched."""
 
     name: str
+    is_cloud_event: bool = False  # a run needs this of a message that may be too large to read
+
+
+def is_cloud_event(value: Any) -> bool:
+    if isinstance(value, Stored):
+        return value.is_cloud_event
+    return isinstance(value, dict) and "specversion" in value
 
 
 class Payload(NamedTuple):

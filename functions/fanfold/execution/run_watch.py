@@ -9,11 +9,10 @@ from fanfold.contract import ids
 from fanfold.contract.errors import ReusedId, raise_first
 from fanfold.contract.failure import Failure
 from fanfold.contract.formats import identity
-from fanfold.contract.kinds import DROPPED, KEPT, RUN_STATUS, Status
+from fanfold.contract.kinds import DROPPED, KEPT, RUN_STATUS, Status, is_cloud_event
 from fanfold.contract.message import Message
 from fanfold.contract.tasks import Resend
 from fanfold.contract.wiring import Target, Wiring
-from fanfold.transport.envelopes import is_cloud_event
 from fanfold.transport.sender import Sender
 
 if TYPE_CHECKING:

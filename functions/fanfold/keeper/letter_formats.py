@@ -13,7 +13,7 @@ from fanfold.contract.message import Message
 from fanfold.contract.names import RELAY
 from fanfold.contract.tasks import Cursor, Release, Rescan, Resend
 from fanfold.contract.wiring import Target
-from fanfold.steps.relay import failure_in
+from fanfold.delivery.failure_records import failure_in, function_in, message_in
 from fanfold.transport.envelopes import from_invocation, from_record, unpacked
 
 _NO_CAUSE = "NotDelivered: AWS kept no cause; its delivery failed, or its function kept crashing"
@@ -97,16 +97,13 @@ class _Reader:
             # This comes first, because a payload's fields are beside ours, and may be any at all.
             case _ if is_ours(self.body):
                 self._read_ours(decode(self.body, self.id))
-            case {"requestContext": {"functionArn": arn}, "DDBStreamBatchInfo": _}:
+            case {"requestContext": {"functionArn": _}, "DDBStreamBatchInfo": _}:
                 self.error = "StreamFailure: the reducer kept failing on some of its rows"
                 self.messages = [Message(self.id, self.id, Rescan(None))]
-            case {
-                "requestContext": {"functionArn": arn, "requestId": request},
-                "requestPayload": _,
-            }:
-                self.function = self._key_of(arn.split(":")[6])
-                self.error, self.body = str(failure_in(self.body)), self.body["requestPayload"]
-                self._read_invocation(request)
+            case {"requestContext": {"functionArn": _, "requestId": _}, "requestPayload": event}:
+                record, self.function = self.body, self._key_of(function_in(self.body))
+                self.error, self.body = str(failure_in(record)), event
+                self.messages = [message_in(record, self._config())]
             case _ if suffix := self.manifest.suffixes.get(self.notes.get("RULE_ARN", "")):
                 # EventBridge has kept the event as it was before the rule's template.
                 text = with_suffix(self.received["Body"], suffix)
@@ -117,7 +114,7 @@ class _Reader:
             case {"Payload": text} | {"MessageBody": text} if "SCHEDULE_ARN" in self.notes:
                 self.messages = [decode(json_or_text(text), self.id)]
             case _ if (home := self.home()) and home.kind == "function":
-                self._read_invocation(self.id)
+                self._read_invocation()
             case _:
                 self._read_record()
 
@@ -148,12 +145,14 @@ class _Reader:
         functions = self.manifest.functions.items()
         return next((key for key, function in functions if function.name == name), name)
 
-    def _read_invocation(self, request_id: str) -> None:
+    def _read_invocation(self) -> None:
+        self.messages = [from_invocation(self.body, self.id, self._config())]
+
+    def _config(self) -> StepConfig:
         function = self.manifest.functions.get(self.function)
         caller = function.invoked_with if function else "message"
         transform = function.transform if function and caller == "event" else None
-        config = StepConfig(self.manifest.steps, caller == "notification", transform)
-        self.messages = [from_invocation(self.body, request_id, config)]
+        return StepConfig(self.manifest.steps, caller == "notification", transform)
 
     def _read_cursor(self, message: Message, cursor: Cursor) -> None:
         self.error = "Unreachable: the state machine could not call its `load` function"
@@ -170,7 +169,7 @@ class _Reader:
         targets = [link.to.target for link in links if isinstance(link.to, Exit)]
         direct = next((t for t in targets if t.arn == self.notes.get("TARGET_ARN")), None)
         if direct is None:
-            self._read_invocation(self.id)
+            self._read_invocation()
             return
         self.target = direct
         match self.body:

@@ -17,6 +17,7 @@ from fanfold.contract.names import RELAY
 from fanfold.contract.storage import DATA
 from fanfold.contract.tasks import Pack
 from fanfold.contract.wiring import Target
+from fanfold.delivery.failure_records import for_a_pause, is_failure_record
 from fanfold.delivery.notes import read_note
 from fanfold.execution.pauses import Pause, held_keys
 from fanfold.keeper.component import Component
@@ -24,7 +25,6 @@ from fanfold.keeper.letter_formats import as_record, read_letter
 from fanfold.keeper.letters import give_up
 from fanfold.keeper.reading import MOST_HIDDEN, SPARE_SECONDS, Reading, Received, sent_at
 from fanfold.keeper.resuming import resume_what_is_left
-from fanfold.steps.relay import for_a_pause, is_failure_record
 from fanfold.transport.envelopes import from_record
 
 # At this interval, a message has three chances to be renewed before SQS deletes it. If they are
@@ -116,7 +116,8 @@ def _post_again(component: Component, key: str, delay: int, received: Received) 
     is_lambdas = relay and relay.url == queue.url and is_failure_record(body)
     if letter.is_raw or is_lambdas:
         # Lambda's record of a failure, and what cannot be read, get no envelope.
-        body = for_a_pause(runtime, body) if is_lambdas else body
+        if not letter.is_raw:
+            body = for_a_pause(runtime, body, letter.messages[0], sent_at(received))
         runtime.sender.post(queue._replace(bucket=""), Message("", "", Payload(body)), delay)
         return True
     for message in _messages(component, received):

@@ -21,6 +21,14 @@ from fanfold.contract.names import RELAY, function_name
 from fanfold.contract.storage import RELAY_KEY
 from fanfold.contract.tasks import Cursor, Release, Resend
 from fanfold.contract.wiring import Policy, Target
+from fanfold.delivery.failure_records import (
+    STOPPED,
+    failure_in,
+    for_a_pause,
+    function_in,
+    is_failure_record,
+    message_in,
+)
 from fanfold.delivery.invocation import send_to_relay
 from fanfold.delivery.notes import noted_failure
 from fanfold.delivery.sqs_batch import queue_consumer
@@ -30,29 +38,15 @@ from fanfold.execution.pauses import held_key, read_pause
 from fanfold.execution.run_watch import RunWatch
 from fanfold.execution.runtime import Runtime
 from fanfold.execution.work import Work, each_alone
-from fanfold.transport.envelopes import from_invocation
 from fanfold.transport.services import Failures
 
 _ANY_CALLER = StepConfig(subscribed=True, transform={})
 _IS_GONE = "is no longer deployed. In a pipeline, `fanfold dlq redrive --steps` gives a new route."
 _TO_RELAY = (RELAY,)
-_STOPPED = Failure(
-    "ZeroReservedConcurrency",
-    "the function's reserved concurrency is 0. To hold work for longer, use `fanfold pause`",
-    is_throttle=True,
-)
 
 
 def start(runtime: Runtime) -> Callable[[Any], Any]:
     return queue_consumer(Relay(runtime))
-
-
-def is_failure_record(body: Any) -> bool:
-    """Whether a queue's message is Lambda's own record of a failed invocation."""
-    match body:
-        case {"requestContext": {"functionArn": _}, "requestPayload": _}:
-            return not is_ours(body)
-    return False
 
 
 def as_relays(record: Mapping[str, Any]) -> Mapping[str, Any] | None:
@@ -73,34 +67,6 @@ def as_relays(record: Mapping[str, Any]) -> Mapping[str, Any] | None:
     return None
 
 
-def failure_in(record: Mapping[str, Any]) -> Failure:
-    """The cause in one of Lambda's failure records."""
-    if response := record.get("responsePayload"):
-        return Failure.from_lambda(response)
-    condition = record["requestContext"]["condition"]
-    if condition == _STOPPED.kind:
-        return _STOPPED
-    return Failure(condition, "Lambda gave up on the event", condition == "EventAgeExceeded")
-
-
-def function_in(record: Mapping[str, Any]) -> str:
-    return str(record["requestContext"]["functionArn"].split(":")[6])
-
-
-def for_a_pause(runtime: Runtime, record: Any) -> Any:
-    """Lambda's record of a failure, whose event gets its date and its run, as a dead letter does.
-
-    By those it is known for a duplicate, even if the pause outlasts its list or its run.
-    """
-    with suppress(Malformed):
-        if is_ours(event := record["requestPayload"]):
-            message = decode(event, record["requestContext"]["requestId"])
-            message = runtime.runs.tied_to_its_run(message.dated(runtime.cloud.now()))
-            body = runtime.sender.body(Target("", "", bucket=runtime.wiring.bucket), message)
-            return {**record, "requestPayload": loads(body)}
-    return record
-
-
 def _unknown(function: str) -> Failed:
     """It is not final, since a deploy may be about to describe a new function."""
     return Failed("UnknownFunction", f"{function} {_IS_GONE}")
@@ -116,9 +82,9 @@ class Relay(Work):
         event was not one of ours, the record itself is kept, under the event's chain.
         """
         match message.body:
-            case Payload({"requestContext": {"requestId": request_id}, "requestPayload": event}):
+            case Payload({"requestContext": {"requestId": _}, "requestPayload": event}):
                 with suppress(Malformed):
-                    inner = from_invocation(event, request_id, _ANY_CALLER)
+                    inner = message_in(message.payload, _ANY_CALLER)
                     if is_ours(event):
                         message = inner.for_relay(function_in(message.payload))
                     else:
@@ -142,9 +108,9 @@ class Relay(Work):
                         if text := self.runtime.objects.get(key):
                             release(key, loads(text))
                             self.runtime.objects.delete(key)
-                case Payload(record) if failure_in(record) is _STOPPED:
+                case Payload(record) if failure_in(record) is STOPPED:
                     key = held_key(function_in(record), record["requestContext"]["requestId"])
-                    if not self._hold(key, record):
+                    if not self._hold(key, record, described):
                         judge(record)
                         self.runtime.objects.delete(key)
                 case Payload(record):
@@ -175,21 +141,25 @@ class Relay(Work):
                 raise _unknown(name) from error
             raise
 
-    def _hold(self, key: str, record: Any) -> bool:
+    def _hold(self, key: str, record: Any, described: Callable[[], Any]) -> bool:
         """Keep the event in the bucket, and return True, if its function is paused.
 
         `unpause` ends the pause and then lists the held events. So the pause is checked again after
         the write, in case that listing has missed this event.
         """
-        objects = self.runtime.objects
+        runtime, name = self.runtime, function_in(record)
 
         def is_paused() -> bool:
-            pause = read_pause(objects)
-            return bool(pause and function_in(record) in pause.concurrency)
+            pause = read_pause(runtime.objects)
+            return bool(pause and name in pause.concurrency)
 
         if not is_paused():
             return False
-        objects.put(key, dumps(for_a_pause(self.runtime, record)))
+        if function := described().get(name):
+            with suppress(Malformed):
+                message = message_in(record, read_config(StepConfig, function["options"]))
+                record = for_a_pause(runtime, record, message, runtime.cloud.now())
+        runtime.objects.put(key, dumps(record))
         return is_paused()
 
     def _judge(self, name: str, function: RelayedFunction[Any], record: Any) -> None:
@@ -207,7 +177,7 @@ class Relay(Work):
         request_id, event = record["requestContext"]["requestId"], record["requestPayload"]
         config, failure = read_config(StepConfig, function.options), failure_in(record)
         try:
-            message = from_invocation(event, request_id, config)
+            message = message_in(record, config)
         except Malformed:
             failures.set_aside(
                 Message(request_id, request_id, Payload(event)), failure, {"raw": True}

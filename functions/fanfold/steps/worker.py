@@ -57,6 +57,10 @@ class Worker(Work):
         admit = for_handler if self.runtime.wiring.handler else as_plain
         return admit(self.runtime, message, self._fanouts)
 
+    def give_up(self, message: Message, failure: Failure) -> None:
+        """After a crash the message is as it was delivered, but its run knows it as admitted."""
+        super().give_up(self.admit(message) if self.runtime.runs.is_on else message, failure)
+
 
 class BatchWorker(Worker):
     """Its handler is an `ff.Batch`, which takes a list of payloads."""

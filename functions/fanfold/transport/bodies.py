@@ -6,7 +6,7 @@ from fanfold.aws.bucket import Bucket
 from fanfold.aws.cloud import Cloud
 from fanfold.contract.codec import dump_payload, size
 from fanfold.contract.formats import encode
-from fanfold.contract.kinds import Stored
+from fanfold.contract.kinds import Stored, is_cloud_event
 from fanfold.contract.message import Message
 from fanfold.contract.wiring import Target
 from fanfold.gathered.references import references_in
@@ -26,8 +26,8 @@ def body_for(cloud: Cloud, target: Target, message: Message, limit: int = 0) -> 
     # A task or a marker has no payload to move.
     if size(body) <= (limit or cloud.sizes.hop_bytes) or message.payload is None:
         return body
-    stored = Bucket(cloud, target.bucket, target.region).store(text)
-    return encode(message.with_payload(Stored(stored)), "")
+    name = Bucket(cloud, target.bucket, target.region).store(text)
+    return encode(message.with_payload(Stored(name, is_cloud_event(message.payload))), "")
 
 
 def carry_members(

@@ -9,7 +9,7 @@ from fanfold.contract.codec import as_payload, digest, dumps, json_or_text, load
 from fanfold.contract.configs import StepConfig
 from fanfold.contract.errors import Refused
 from fanfold.contract.formats import decode, is_ours, read_suffix
-from fanfold.contract.kinds import Payload
+from fanfold.contract.kinds import Payload, is_cloud_event
 from fanfold.contract.limits import EVENT_RESOURCE_CHARACTERS, MAX_ID_CHARACTERS
 from fanfold.contract.message import Attempts, GivenId, Message, Scope, check_id
 from fanfold.contract.tasks import Bundle, Pack
@@ -23,10 +23,6 @@ HOPS = "fanfold.hops"
 # The prefix of a MessageGroupId that is only for SQS's fair queues. It says nothing about order, so
 # it is not passed on to a FIFO queue.
 _FAIR_GROUP = "fanfold-rate:"
-
-
-def is_cloud_event(payload: Any) -> bool:
-    return isinstance(payload, dict) and "specversion" in payload
 
 
 def outside(payload: Any, delivery_id: str, **fields: Any) -> Message:
@@ -68,7 +64,8 @@ def from_invocation(event: Any, request_id: str, config: StepConfig) -> Message:
     if not config.steps:
         return outside(event, request_id)
     if isinstance(event, dict) and "_compose" in event:
-        return decode(event, request_id)
+        routed = decode(event, request_id)
+        return outside(event, request_id, route=routed.route).with_body(routed.body)
     return outside(event, request_id, is_direct=True)
 
 

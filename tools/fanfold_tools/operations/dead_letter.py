@@ -24,13 +24,12 @@ from fanfold.contract.tasks import (
     RunAction,
 )
 from fanfold.contract.wiring import Target
+from fanfold.delivery.failure_records import function_in, is_failure_record, message_in
 from fanfold.execution.run_watch import RunWatch
 from fanfold.keeper.letter_formats import read_letter
 from fanfold.keeper.reading import sent_at
 from fanfold.lists import saved as lists
 from fanfold.renewal import renew
-from fanfold.steps.relay import function_in, is_failure_record
-from fanfold.transport.envelopes import from_invocation
 from fanfold.transport.sender import Sender
 from fanfold_tools.operations.errors import OperationError
 
@@ -230,10 +229,9 @@ class DeadLetter:
         queues = {name: home for name, home in homes.items() if home.kind == "queue"}
         if isinstance(message.body, Resend) and (queue := queues.get(message.body.function)):
             return queue, message.from_relay().afresh()
-        if self.function == RELAY and is_failure_record(record := self.payload):
-            event, subscribed = record["requestPayload"], StepConfig(subscribed=True)
-            if queue := queues.get(function_in(record)):
-                return queue, from_invocation(event, self.id, subscribed)
+        is_lambdas = self.function == RELAY and is_failure_record(self.payload)
+        if is_lambdas and (queue := queues.get(function_in(self.payload))):
+            return queue, message_in(self.payload, StepConfig(subscribed=True))
         return None
 
     @property
