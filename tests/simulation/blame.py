@@ -86,13 +86,10 @@ def _ids_in(event):
         case {"dynamodb": _}:
             yield _ROWS
         case {"messageId": delivery, "body": body} | {
-            "requestId": delivery,
+            "requestContext": {"requestId": delivery},
             "requestPayload": body,
         }:
             yield delivery  # a message that brings no id gets this one
-            yield from _ids_in(body)
-        case {"requestContext": context, "requestPayload": body}:  # Lambda's record of a failure
-            yield context["requestId"]
             yield from _ids_in(body)
         case dict() | list():
             for value in event.values() if isinstance(event, dict) else event:

@@ -9,7 +9,6 @@ from fanfold.aws.table import Row, key_of
 from fanfold.contract.codec import digest, loads
 from fanfold.contract.errors import Refused
 from fanfold.contract.failure import Failure
-from fanfold.contract.formats import read_return_address
 from fanfold.contract.message import Body, Message
 from fanfold.contract.storage import HEAD_ROWS
 from fanfold.contract.tasks import Freeze, GroupAction, Notice, Renew, Rescan, Task
@@ -18,7 +17,7 @@ from fanfold.execution.runtime import Runtime
 from fanfold.gathered import pages
 from fanfold.reducer.closing import Closer
 from fanfold.reducer.deadlines import Deadlines
-from fanfold.reducer.heads import BY_ITSELF, BY_OPERATOR, CLOSING, OPEN, Heads
+from fanfold.reducer.heads import BY_ITSELF, BY_OPERATOR, CLOSING, OPEN, Heads, in_run_of
 
 _LATE = Failure(
     "Late",
@@ -61,15 +60,8 @@ class Groups(ABC):
             try:
                 self.notice_subject(subject, its_rows)
             except Exception as error:
-                about = loads(its_rows[0]["about"])
-                again = Message(
-                    about["chain"],
-                    subject,
-                    Notice([key_of(row) for row in its_rows]),
-                    # If it becomes a dead letter, these lead to the run that has to hear of it.
-                    generation=about.get("generation", 0),
-                    return_to=read_return_address(about.get("return_to")),
-                )
+                task = Notice([key_of(row) for row in its_rows])
+                again = in_run_of(loads(its_rows[0]["about"]), subject, task)
                 self.runtime.log(again, 0, outcome="failed", error=Failure.of(error).kind)
                 self.runtime.sender.post(self.heads.queue, again)
 

@@ -38,19 +38,23 @@ def group_of(head: Row) -> str:
     return str(head["pk"].removeprefix(HEAD_ROWS))
 
 
+def in_run_of(about: Mapping[str, Any], message_id: str, body: Body, **fields: Any) -> Message:
+    """A message in the chain of a row's "about", with what leads to its run, or to its caller's."""
+    return Message(
+        about["chain"],
+        message_id,
+        body,
+        generation=about.get("generation", 0),
+        return_to=read_return_address(about.get("return_to")),
+        **fields,
+    )
+
+
 def about_group(head: Row, body: Body | None = None) -> Message:
     """A message that stands for the whole group, in the scopes around it."""
     about = loads(head["about"])
-    return Message(
-        about["chain"],
-        group_of(head),
-        body or Payload(),
-        read_scopes(about.get("scopes", ())[:-1]),
-        hops=about["hops"],
-        generation=about.get("generation", 0),
-        began=head["opened"],
-        return_to=read_return_address(about.get("return_to")),
-    )
+    group = in_run_of(about, group_of(head), body or Payload(), hops=about["hops"])
+    return group._replace(scopes=read_scopes(about.get("scopes", ())[:-1]), began=head["opened"])
 
 
 def with_provenance(head: Row, first: pages.Page | None) -> Message:

@@ -8,10 +8,10 @@ from fanfold.aws.table import Row, key_of
 from fanfold.contract import ids
 from fanfold.contract.codec import dumps, loads
 from fanfold.contract.failure import Failure
-from fanfold.contract.formats import read_return_address, read_scopes
+from fanfold.contract.formats import read_scopes
 from fanfold.contract.kinds import FAILED, Payload
 from fanfold.contract.limits import DAY, FORMAT_1, LONGEST_MEMORY
-from fanfold.contract.message import Attempts, Message
+from fanfold.contract.message import Attempts
 from fanfold.contract.provenance import Origin
 from fanfold.contract.storage import OPEN_INDEX
 from fanfold.contract.tasks import GroupAction, Task
@@ -19,7 +19,16 @@ from fanfold.execution.runtime import Runtime
 from fanfold.gathered import pages
 from fanfold.reducer.closing import freezes_pages
 from fanfold.reducer.groups import Groups
-from fanfold.reducer.heads import BY_ITSELF, CLOSING, EMITTED, OPEN, about_group, group_of, head_key
+from fanfold.reducer.heads import (
+    BY_ITSELF,
+    CLOSING,
+    EMITTED,
+    OPEN,
+    about_group,
+    group_of,
+    head_key,
+    in_run_of,
+)
 from fanfold.reducer.lifetimes import renew_pages
 from fanfold.reducer.run_status import RunStatus
 
@@ -149,15 +158,12 @@ class IndexedGroups(Groups):
                 frozen = self._frozen(head, page)
                 kept_page, kept = page, {e.position for e in frozen.entries if e.kind != FAILED}
             for entry in pages.unbundled([e for e in members if e.position not in kept], objects):
-                message = Message(
-                    about["chain"],
+                message = in_run_of(
+                    about,
                     ids.item(group, entry.position),
                     Payload(entry.payload(objects)),
-                    (*outer, scope._replace(position=entry.position)),
-                    generation=about.get("generation", 0),
+                    scopes=(*outer, scope._replace(position=entry.position)),
                     attempts=Attempts(round=about["round"]),
-                    # In a flow, this leads to the run, whose cancellation clears the letter.
-                    return_to=read_return_address(about.get("return_to")),
                 )
                 if frozen.file and (line := frozen.line(entry.position)):
                     message = message._replace(origins=(Origin(0, lines=[line], **frozen.file),))

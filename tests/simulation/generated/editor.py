@@ -51,12 +51,12 @@ class Editor:
 
     def _empty_replaced_dlqs(self, listed):
         """Move their letters by hand, as the preview would ask. Only an alarm tells of them."""
-        stack, replaced = self.operator.stack, self.operator.stack._state.replaced
-        alarms = [each for each in [*stack.resources, *replaced] if each.type.endswith("Alarm")]
+        stack = self.operator.stack
+        alarms = [each for each in stack.resources + stack.replaced if each.type.endswith("Alarm")]
         watched = {each.inputs["dimensions"].get("QueueName") for each in alarms}
         successors = {each.name: each.outputs["url"] for each in stack.resources if _is_a_dlq(each)}
         has_moved = False
-        for dlq in filter(_is_a_dlq, replaced):
+        for dlq in filter(_is_a_dlq, stack.replaced):
             if dlq.outputs["url"] in listed or dlq.outputs["name"] not in watched:
                 continue
             old, url = stack.account.sqs.queue(dlq.outputs["url"]), successors[dlq.name]

@@ -88,6 +88,11 @@ class MemoryStack(AnsweringStack):
             yield resource
         self._take_state()
 
+    @property
+    def replaced(self) -> list[Resource]:
+        """What an update that stopped has given a successor, and has yet to delete."""
+        return self._state.replaced
+
     def _take_state(self) -> None:
         self.deployment, blueprints = self._state.deployment, self.account.blueprints
         place = blueprints.index(self._blueprint)

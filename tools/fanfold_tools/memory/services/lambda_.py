@@ -218,7 +218,7 @@ class Lambda:
         self._running[function.name] += 1
         request_id = request_id or self.world.token()
         try:
-            with delivering({"requestId": request_id, "requestPayload": event}):
+            with delivering(_request(request_id, event)):
                 outcome = Outcome(sandbox.invoke(event, request_id))
         except Crash as crash:
             self.world.note(sandbox, "ends with", crash)
@@ -268,7 +268,7 @@ class Lambda:
     def _waits_too_long(self, event: _Event) -> bool:
         if self._reserved[event.function.name] is None:
             return False
-        with delivering({"requestId": event.request_id, "requestPayload": event.payload}):
+        with delivering(_request(event.request_id, event.payload)):
             return self.account.faults.strikes("waited too long", event.function, weight=5)
 
     def _give_up(self, event: _Event, condition: str, attempts: int, **response: Json) -> None:
@@ -289,3 +289,8 @@ class Lambda:
 def _response(has_failed: bool, text: str) -> Json:
     response = {"StatusCode": 200, "Payload": io.BytesIO(text.encode(errors="backslashreplace"))}
     return response | ({"FunctionError": "Unhandled"} if has_failed else {})
+
+
+def _request(request_id: str, payload: Any) -> Json:
+    """An invocation, in the shape that Lambda's record of a failure gives it."""
+    return {"requestContext": {"requestId": request_id}, "requestPayload": payload}
