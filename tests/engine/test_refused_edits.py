@@ -5,7 +5,7 @@ import pytest
 from pulumi.automation import CommandError, ConfigValue
 
 import pulumi_fanfold as ff
-from fanfold_tools.operations.pause import pause, unpause
+from fanfold_tools.operations.pause import pause, pause_state, unpause
 from pulumi_fanfold.resources.guard import update
 from support import sink, work
 
@@ -56,6 +56,7 @@ def test_an_edit_that_would_lose_work_is_refused_before_anything_changes(engine)
     live.send("pairs", 1)
     engine.wait(timeout=240)
     pause(live, "mail")
+    pause(live, "idle")
     for number in range(10):
         live.send("mail", number)
     deployed = {each["urn"]: each.get("outputs") for each in stack.resources()}
@@ -91,6 +92,7 @@ def test_an_edit_that_would_lose_work_is_refused_before_anything_changes(engine)
     alarms = {name: op for op, kind, name, _ in changes if kind.endswith(":MetricAlarm")}
     assert {name for name, op in alarms.items() if "replace" in op} == {"idle--worker--dlq"}
     live = stack.operations()
+    assert pause_state(live, live.manifest("idle")) == "working"
     unpause(live, "post")
     engine.wait(timeout=240)
     assert sorted(engine.take(stack.outputs["out"])) == [2 * number for number in range(10)]

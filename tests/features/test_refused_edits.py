@@ -263,18 +263,51 @@ def test_a_queue_that_a_stopped_update_replaced_is_kept_while_it_holds_work():
             sqs.receive_message(QueueUrl=old)
 
 
-def test_a_replaced_dlq_keeps_its_alarm_until_the_update_has_finished():
-    def watched(resources):
-        alarms = (each for each in resources if each.type.endswith(":MetricAlarm"))
-        return [each.inputs["dimensions"].get("QueueName") for each in alarms]
-
+def test_a_replaced_dlq_keeps_its_alarm_until_the_update_has_made_all_its_changes():
     with memory_stack(worker()) as stack:
         old = dlq_of(stack).rpartition("/")[2]
 
         changes = list(stack.updating(worker(fifo=True)))
 
         new = dlq_of(stack).rpartition("/")[2]
-        assert watched(each for each in changes if each.name == "it--worker--dlq") == [new, old]
+        alarms = [e for e in changes if e.label == "cloudwatch.MetricAlarm it--worker--dlq"]
+        assert [each.inputs["dimensions"]["QueueName"] for each in alarms] == [new, old]
+        afterwards = changes[changes.index(alarms[1]) :]
+        assert not [each for each in afterwards if each in stack.resources]
+
+
+def stop_after(steps, label):
+    assert label in (each.label for each in steps)
+
+
+@pytest.mark.parametrize("is_paused_half_way", [False, True])
+def test_a_paused_queue_that_a_stopped_update_replaces_is_read_again(is_paused_half_way):
+    with memory_stack(worker()) as stack:
+        old = stack.manifest("it").entry.url
+        if is_paused_half_way:
+            stop_after(stack.updating(worker(fifo=True)), "sqs.Queue it--worker--queue")
+        pause(stack, "it")
+        stop_after(stack.updating(worker(fifo=True)), "s3.BucketObjectv2 it--fanfold--json")
+
+        stack.client("sqs").send_message(QueueUrl=old, MessageBody="1")
+        stack.advance("20d")
+
+        assert stack.handled("it.worker") == [1]
+
+
+def test_an_update_ends_no_pause_of_a_queue_that_is_discarded_or_stays():
+    def program(**options):
+        return lambda: (worker(**options)(), worker("other")())
+
+    with memory_stack(program()) as stack:
+        for name in ("it", "other"):
+            pause(stack, name)
+            stack.send(name, 1)
+
+        stack.update(program(fifo=True), config={"fanfold:discard": ["it.worker"]})
+        stack.advance("1h")
+
+        assert stack.handled("it.worker") == stack.handled("other.worker") == []
 
 
 def test_a_queue_that_a_stopped_update_did_not_get_to_is_not_taken_for_replaced():

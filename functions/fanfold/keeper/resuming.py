@@ -55,6 +55,14 @@ def resume_what_is_left(component: Component, pause: Pause) -> None:
     release(runtime.sender, manifest, _held_for(component, going_on))
 
 
+def switch_on(component: Component, urls: Collection[str]) -> None:
+    """End the pause of these queues, which an update is about to take out of the manifest."""
+    functions = component.runtime.cloud.client("lambda")
+    keys = [key for key, queue in component.queues.items() if queue.url in urls]
+    for _, uuid in _switched_off(component, keys):
+        functions.update_event_source_mapping(UUID=uuid, Enabled=True)
+
+
 def _switched_off(component: Component, keys: Collection[str]) -> Iterator[tuple[str, str]]:
     """The key of each of these queues that is not being read, and the UUID of its mapping."""
     for key in [each for each in component.queues if each in keys]:

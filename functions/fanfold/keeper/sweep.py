@@ -6,7 +6,7 @@ A schedule starts each sweep. A sweep may be repeated or cut short, and the next
 from collections.abc import Callable
 from typing import Any
 
-from fanfold.contract.census import CENSUS, CLOSE_URL, IS_LAST, PUBLIC_STATEMENTS, REGION
+from fanfold.contract.census import CENSUS, CLOSE_URL, IS_LAST, PUBLIC_STATEMENTS, REGION, SWITCH_ON
 from fanfold.contract.codec import dumps
 from fanfold.contract.configs import GIVE_BACK
 from fanfold.contract.errors import Failed, Unfinished, error_code
@@ -22,6 +22,7 @@ from fanfold.keeper.metrics import check_metrics
 from fanfold.keeper.paused import keep_messages
 from fanfold.keeper.region import Region
 from fanfold.keeper.removal import check_removal, waive
+from fanfold.keeper.resuming import switch_on
 from fanfold.keeper.stalled import save_stalled_messages
 
 # A long sweep invokes itself, and Lambda's recursive loop detection stops that at 16 invocations.
@@ -39,6 +40,8 @@ def start(runtime: Runtime) -> Callable[[Any], Any]:
             return waive(runtime)
         if CLOSE_URL in event:
             return _close_url(runtime, event[CLOSE_URL])
+        if SWITCH_ON in event:
+            return switch_on(Component(runtime), event[SWITCH_ON])
         if GIVE_BACK in event:
             return _give_back(runtime, event)
         return _sweep(runtime, event)

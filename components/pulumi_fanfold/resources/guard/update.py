@@ -14,13 +14,13 @@ from typing import Any
 
 import pulumi
 
-from fanfold.contract.census import Work
+from fanfold.contract.census import SWITCH_ON, Work
 from fanfold.contract.codec import digest
 from fanfold.contract.names import KEEPER
 from pulumi_fanfold import pulumi_internals
 from pulumi_fanfold.program import Program
 from pulumi_fanfold.resources.context import Context
-from pulumi_fanfold.resources.guard.census import AtRisk, count, possible_work
+from pulumi_fanfold.resources.guard.census import AtRisk, ask_keeper, count, possible_work
 from pulumi_fanfold.resources.guard.declared import (
     Declared,
     changes_to_or_from_all,
@@ -167,6 +167,7 @@ class Update:
         if self._is_whole:
             self._warn_of_unused_names(doomed.union(*(each.parts for each in self._unseen)))
         await self._refuse_losses(doomed, self._refusals, has_changed=False)
+        await self._end_pauses(doomed)
         replaced = self._taken_over - self._kept
         await self._remember(replaced)
         # A keeper is deleted before its successor is made, and its removal check before that.
@@ -198,6 +199,28 @@ class Update:
         while any(each.name not in declared for each in self._unseen) and time.monotonic() < end:
             await asyncio.sleep(0.1)
         self._owners = [e for e in self._owners if e not in self._unseen or e.name not in declared]
+
+    async def _end_pauses(self, doomed: Collection[Part]) -> None:
+        """Have the empty queues that will go read again, where their component stays.
+
+        If the update stops, senders may still fill one that neither the keeper nor `unpause` knows.
+        """
+        queues = [part for part in doomed if part.kind == "Queue"]
+        staying = (
+            AtRisk.of(owner, possible_work(owner, queues, watch_survivors=False))
+            for owner in self._owners
+            if owner.keeper not in doomed
+        )
+        for each in () if pulumi.runtime.is_dry_run() else (*staying, *self._replaced):
+            questions = (w.question for w in self._not_discarded(each.component, each.works))
+            urls = [name for subject, name, _ in questions if subject.endswith("queue")]
+            if urls and each.keeper:
+                provider = await self._provider_for(each.keeper.split(":")[4])
+                try:
+                    await ask_keeper(each.keeper, provider, {SWITCH_ON: urls})
+                except Exception as error:
+                    reason = f"{each.component} may be paused, and must be unpaused first: {error}"
+                    call_deferred(_refuse, [(each.component, reason)], False)
 
     async def _waive_removal_checks(self, owners: Sequence[Deployed]) -> None:
         """Keep these components' removal checks from counting what has just been judged."""
