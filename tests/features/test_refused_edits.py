@@ -1,12 +1,14 @@
 """An update that would delete work is refused. tests/engine has the same under the real engine."""
 
 from datetime import date, timedelta
+from unittest.mock import Mock
 
 import pulumi
 import pulumi_aws as aws
 import pytest
 
 import pulumi_fanfold as ff
+from fanfold.keeper import sweep
 from fanfold_tools import memory_stack
 from fanfold_tools.operations.pause import pause
 from pulumi_fanfold.resources.guard import update
@@ -293,6 +295,16 @@ def test_a_paused_queue_that_a_stopped_update_replaces_is_read_again(is_paused_h
         stack.advance("20d")
 
         assert stack.handled("it.worker") == [1]
+
+
+def test_an_update_is_refused_if_it_cannot_end_the_pause_of_a_queue_that_it_replaces(monkeypatch):
+    monkeypatch.setattr(sweep, "switch_on", Mock(side_effect=PermissionError("denied")))
+    with memory_stack(worker()) as stack:
+        pause(stack, "it")
+        with pytest.raises(ValueError, match=r"it may be paused, and must be unpaused .*denied"):
+            stack.update(worker(fifo=True))
+
+        assert not stack.manifest("it").entry.fifo
 
 
 def test_an_update_ends_no_pause_of_a_queue_that_is_discarded_or_stays():

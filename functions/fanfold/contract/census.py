@@ -19,7 +19,7 @@ It names a function whose `PUBLIC_STATEMENTS` the keeper should remove.
 PUBLIC_STATEMENTS = ("FunctionURLAllowPublicAccess", "FunctionURLAllowInvokeAction")
 """The ids of the statements that the provider adds for a URL that it creates open."""
 SWITCH_ON = "switch_on"
-"""Nor is one with this key. It lists the URLs of queues whose pause the keeper should end."""
+"""An event with this key lists the URLs of the queues whose pause the keeper should end."""
 MOST_COUNTED = 1000
 """Rows, timers and loops are counted by reading each one, so the count stops at this number."""
 QUIET_SECONDS = 70

@@ -201,9 +201,9 @@ class Update:
         self._owners = [e for e in self._owners if e not in self._unseen or e.name not in declared]
 
     async def _end_pauses(self, doomed: Collection[Part]) -> None:
-        """Have the empty queues that will go read again, where their component stays.
+        """End the pause of each queue that will be deleted while its component stays.
 
-        If the update stops, senders may still fill one that neither the keeper nor `unpause` knows.
+        If the update stops, senders may go on filling a queue that the manifest no longer lists.
         """
         queues = [part for part in doomed if part.kind == "Queue"]
         staying = (
