@@ -73,6 +73,7 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("runs of a list in a flow", 779807118543),  # a join gives up on noticing a row
         ("triggers, to a pipeline", 573049916649),  # a crash strikes a schedule's event
         ("triggers, to a pipeline", 506770323267),  # the relay keeps crashing on such an event
+        ("generated, edited", 680573416829),  # a fault in a removal check stops an update
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

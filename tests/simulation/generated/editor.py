@@ -3,6 +3,8 @@
 from copy import copy
 from itertools import islice
 
+from fanfold.contract.names import KEEPER
+from fanfold_tools.mock_engine.deployment import DeployError
 from simulation.generated.programs import Draw
 from simulation.generated.record import Former
 
@@ -87,8 +89,18 @@ class Editor:
 
     def _update(self, stop_after):
         steps = self.operator.stack.updating(self.program.declare, config=self.config)
+        blows = self.operator.stack.account.faults.blows
+        changed, blows_before = [], len(blows)
         try:
-            changed = list(islice(steps, stop_after))
+            changed.extend(islice(steps, stop_after))
+        except DeployError as error:
+            # A removal check stops the update if a fault keeps it from counting.
+            has_struck = any(
+                each.function.wiring.function == KEEPER for each in blows[blows_before:]
+            )
+            if not (has_struck and "could not be counted" in str(error)):
+                raise
+            stop_after = len(changed)
         except ValueError as refusal:
             self.operator.say(f"  the preview refuses: {' '.join(str(refusal).split()):.200}")
             return False
