@@ -74,6 +74,7 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("triggers, to a pipeline", 573049916649),  # a crash strikes a schedule's event
         ("triggers, to a pipeline", 506770323267),  # the relay keeps crashing on such an event
         ("generated, edited", 680573416829),  # a fault in a removal check stops an update
+        ("generated, edited", 216473249204),  # an empty list's duplicate, after an abandoned group
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

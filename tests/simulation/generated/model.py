@@ -96,7 +96,10 @@ class Model:
         times = sum(group.members.count(given) for _, group in found)
         is_once = times <= self.job.sends or self.job.name not in given
         require(is_once, f"{given} joined {component} twice: {found}")
-        return self.mishaps(component) | ({given} if found else set())
+        # A duplicate also ends with its twin, whose group may have been abandoned before it came.
+        equal = [] if self.job.name in given else twins
+        dropped = {Mishap.DROPPED for each in equal if Mishap.DROPPED in each.mishaps[component]}
+        return self.mishaps(component) | dropped | ({given} if found else set())
 
     def _is_own(self, item):
         return all(self.job.name in value for value in values(item))
