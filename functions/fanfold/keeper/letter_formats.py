@@ -100,10 +100,8 @@ class _Reader:
             case {"requestContext": {"functionArn": _}, "DDBStreamBatchInfo": _}:
                 self.error = "StreamFailure: the reducer kept failing on some of its rows"
                 self.messages = [Message(self.id, self.id, Rescan(None))]
-            case {"requestContext": {"functionArn": _, "requestId": _}, "requestPayload": event}:
-                record, self.function = self.body, self._key_of(function_in(self.body))
-                self.error, self.body = str(failure_in(record)), event
-                self.messages = [message_in(record, self._config())]
+            case {"requestContext": {"functionArn": _, "requestId": _}, "requestPayload": _}:
+                self._read_failure_record(self.body)
             case _ if suffix := self.manifest.suffixes.get(self.notes.get("RULE_ARN", "")):
                 # EventBridge has kept the event as it was before the rule's template.
                 text = with_suffix(self.received["Body"], suffix)
@@ -144,6 +142,11 @@ class _Reader:
     def _key_of(self, name: str) -> str:
         functions = self.manifest.functions.items()
         return next((key for key, function in functions if function.name == name), name)
+
+    def _read_failure_record(self, record: Mapping[str, Any]) -> None:
+        self.function = self._key_of(function_in(record))
+        self.error, self.body = str(failure_in(record)), record["requestPayload"]
+        self.messages = [message_in(record, self._config())]
 
     def _read_invocation(self) -> None:
         self.messages = [from_invocation(self.body, self.id, self._config())]

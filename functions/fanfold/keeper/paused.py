@@ -114,10 +114,10 @@ def _post_again(component: Component, key: str, delay: int, received: Received) 
         component.renew(letter.function, message)
     relay = component.manifest.homes.get(RELAY)
     is_lambdas = relay and relay.url == queue.url and is_failure_record(body)
+    if is_lambdas and not letter.is_raw:
+        body = for_a_pause(runtime, body, letter.messages[0], sent_at(received))
     if letter.is_raw or is_lambdas:
         # Lambda's record of a failure, and what cannot be read, get no envelope.
-        if not letter.is_raw:
-            body = for_a_pause(runtime, body, letter.messages[0], sent_at(received))
         runtime.sender.post(queue._replace(bucket=""), Message("", "", Payload(body)), delay)
         return True
     for message in _messages(component, received):

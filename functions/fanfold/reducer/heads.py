@@ -53,8 +53,14 @@ def in_run_of(about: Mapping[str, Any], message_id: str, body: Body, **fields: A
 def about_group(head: Row, body: Body | None = None) -> Message:
     """A message that stands for the whole group, in the scopes around it."""
     about = loads(head["about"])
-    group = in_run_of(about, group_of(head), body or Payload(), hops=about["hops"])
-    return group._replace(scopes=read_scopes(about.get("scopes", ())[:-1]), began=head["opened"])
+    return in_run_of(
+        about,
+        group_of(head),
+        body or Payload(),
+        scopes=read_scopes(about.get("scopes", ())[:-1]),
+        hops=about["hops"],
+        began=head["opened"],
+    )
 
 
 def with_provenance(head: Row, first: pages.Page | None) -> Message:
