@@ -66,11 +66,12 @@ WAYS = {
 }
 
 
-def flow(first, has_runs=True):
+def flow(first, has_runs=True, **options):
     def program():
         topic = aws.sns.Topic("events")
         pulumi.export("topic", topic.arn)
-        join = ff.Reducer("all", ff.All(), PASSING, to=ff.Runs("jobs") if has_runs else None)
+        jobs = ff.Runs("jobs", **options) if has_runs else None
+        join = ff.Reducer("all", ff.All(), PASSING, to=jobs)
         FIRST_COMPONENTS[first](join, triggers=[ff.Topic(topic), ff.Events({"source": ["shop"]})])
 
     return program

@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 import pulumi_aws as aws
 
+from fanfold.contract.limits import DAY
 from simulation.aws import SINK
+from simulation.checks import each_letter_is_explained
 from simulation.script import require
 
 START = "start"
+_ANSWER_SECONDS = 5 * DAY
 
 
 class Scenario(NamedTuple):
@@ -60,6 +63,16 @@ class Story:
         for _ in self.aws.faults.copies():
             self.world.later(seconds, lambda: self.aws.send(target, chain, payload, **fields))
             seconds += self.world.delay() * self.random.choice((0, 1, 30))
+
+    def wait_and_redrive(self, seconds):
+        """Let time pass, with an operator who answers the dead letters before they expire."""
+        while seconds > _ANSWER_SECONDS:
+            self.world.pass_time(_ANSWER_SECONDS)
+            seconds -= _ANSWER_SECONDS
+            each_letter_is_explained(self.aws, self.aws.new_letters())
+            self.letters += self.aws.dead_letters()
+            self.aws.redrive(lambda letter: True)
+        self.world.pass_time(seconds)
 
     def at_rest(self, letters):
         done = {result["name"].split("/")[0] for result in self.aws.results()}

@@ -1,6 +1,6 @@
 """A component's DynamoDB table. Rows hold text and whole numbers; every read is consistent."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fanfold.aws.cloud import Cloud
@@ -151,13 +151,13 @@ class Table:
         answer = self._conditional("update_item", request)
         return None if answer is None else read_row(answer["Attributes"])
 
-    def claim(self, key: Key, new: Row) -> Row:
-        """The row at `key`, which becomes `new` if it is absent or has expired."""
+    def claim(self, key: Key, new: Row, stands: Callable[[Row], bool] = bool) -> Row:
+        """The row at `key`, which becomes `new` if it is absent, expired or no longer `stands`."""
         row: Row | None = None
         while True:
             if row is None:
                 claimed = self.update(key, values=new, expect={"expires": None})
-            elif row["expires"] <= self.cloud.now():
+            elif row["expires"] <= self.cloud.now() or not stands(row):
                 values = {**dict.fromkeys(row.keys() - {"pk", "sk"}), **new}
                 claimed = self.update(key, values=values, expect={"expires": row["expires"]})
             else:

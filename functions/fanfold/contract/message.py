@@ -195,6 +195,10 @@ class Message(NamedTuple):
             inputs=self.inputs,
         )
 
+    def waiting_since(self, moment: float) -> "Message":
+        """The message with `since` set, if it had none."""
+        return self if self.attempts.since else self.with_attempts(since=int(moment))
+
     def ready_no_sooner_than(self, moment: int) -> "Message":
         """For a message that a pause has held until that moment."""
         return self.with_attempts(ready=moment)

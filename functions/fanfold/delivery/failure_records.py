@@ -1,6 +1,7 @@
 """Lambda's record of an asynchronous invocation that failed or never ran."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from fanfold.contract.configs import StepConfig
@@ -40,21 +41,17 @@ def function_in(record: Mapping[str, Any]) -> str:
 
 
 def message_in(record: Mapping[str, Any], config: StepConfig) -> Message:
-    """The event as a function with that config reads it, and with what a pause has noted."""
+    """The event as a function with that config reads it, with its date and what a pause noted."""
     request_id = record["requestContext"]["requestId"]
     message = from_invocation(record["requestPayload"], request_id, config)
     match record.get(_PAUSE_NOTE):
         case [str(message_id), int(generation), int(began)]:
             return message._replace(id=message_id, generation=generation, began=began)
-    return message
+    failed_at = record.get("timestamp")
+    return message.dated(datetime.fromisoformat(failed_at).timestamp()) if failed_at else message
 
 
-def for_a_pause(
-    runtime: Runtime, record: Mapping[str, Any], message: Message, arrived: float
-) -> dict[str, Any]:
-    """The record, with the date and the run of its `message`, as a dead letter has them.
-
-    By those it is known for a duplicate, even if the pause outlasts its list or its run.
-    """
-    message = runtime.runs.tied_to_its_run(message.dated(arrived))
+def for_a_pause(runtime: Runtime, record: Mapping[str, Any], message: Message) -> dict[str, Any]:
+    """The record with the run of its `message`, since the pause may outlast that run's row."""
+    message = runtime.runs.tied_to_its_run(message)
     return {**record, _PAUSE_NOTE: [message.id, message.generation, message.began]}

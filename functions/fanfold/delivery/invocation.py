@@ -37,8 +37,7 @@ class Invocations:
             self._relay_records(event["Records"])
             return None
         message = from_invocation(event, runtime.context.aws_request_id, self._config)
-        if not message.attempts.since:
-            message = message.with_attempts(since=int(runtime.cloud.now()))
+        message = message.waiting_since(runtime.cloud.now())
         # Lambda loses a failure record that is too large, so such a payload moves to S3 first.
         is_bare = not (is_ours(event) or message.is_direct)
         is_exposed = is_bare and size(dumps(event)) > 2 * HOP_BYTES

@@ -90,10 +90,7 @@ class Records:
             record = record._replace(is_bundle=True)
         sent = int(attributes["SentTimestamp"]) // 1000
         not_after = sent + LONGEST_IN_QUEUE if record.message_group else 0
-        dated = [
-            each.with_attempts(since=each.attempts.since or sent, not_after=not_after)
-            for each in messages
-        ]
+        dated = [each.waiting_since(sent).with_attempts(not_after=not_after) for each in messages]
         pack = None
         if record.is_pack and len(messages) > 1:
             pack = sent_as[0].with_attempts(since=dated[0].attempts.since)

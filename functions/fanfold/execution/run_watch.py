@@ -186,7 +186,8 @@ class RunWatch:
             return None
         if afresh or self._cloud.now() > self._read_since + _TRUST_SECONDS:
             self._rows, self._read_since = {}, self._cloud.now()
-        if (key := (table.table.name, message.chain)) not in self._rows:
+        key = table.table.name, message.chain
+        if not (key in self._rows and table.applies_to(message, self._rows[key])):
             row = self._own_row(message, may_start) if self._table else _callers_row(table, message)
             if row is None:
                 return None
@@ -195,8 +196,10 @@ class RunWatch:
 
     def _own_row(self, message: Message, may_start: bool) -> dict[str, Any] | None:
         assert self._table
-        if row := self._table.get(message.chain):
+        if row := self._table.find(message):
             self._table.renew(row)
+            if _may_start_run(message):
+                self._table.remember(row)
         return row or (self._table.start(message) if may_start else None)
 
     def _callers_table(self, message: Message) -> "RunTable | None":
@@ -233,7 +236,9 @@ def _as_part_of(message: Message, row: dict[str, Any], will_have_a_key: bool = F
     # take a queued run's message, when it is given back, for a duplicate of itself.
     if generation and (message.given_id or has_key or is_cloud_event(message.payload)):
         message = message._replace(id=ids.in_run(message.id, generation))
-    return message._replace(generation=generation)
+    # A duplicate's work began with the run. That may be kept for longer than a fan-out's list.
+    started = row["started"] // 1000
+    return message._replace(generation=generation, began=min(message.began or started, started))
 
 
 def _may_start_run(message: Message) -> bool:

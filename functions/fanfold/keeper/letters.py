@@ -16,7 +16,7 @@ from fanfold.contract.wiring import Target
 from fanfold.execution.failure_path import FailurePath, goes_back
 from fanfold.keeper.component import Component
 from fanfold.keeper.letter_formats import read_letter
-from fanfold.keeper.reading import Reading, Received
+from fanfold.keeper.reading import Reading, Received, sent_at
 from fanfold.reducer.heads import HAS_EXPIRED
 from fanfold.transport.services import Failures
 from fanfold.visits.table import Visits
@@ -76,7 +76,8 @@ def _deal_with(component: Component, key: str, received: Received) -> bool:
     elif not (first.cause or isinstance(first.body, Report)):
         dlq = component.dlqs.get(function, component.dlqs[key])
         for message in messages:
-            give_up(component, function, message, read_failure(error), dlq)
+            dated = message.dated(sent_at(received))
+            give_up(component, function, dated, read_failure(error), dlq)
     elif not runtime.runs.is_cancelled(first):
         return False
     elif first.signal and not is_join:

@@ -115,14 +115,13 @@ def _post_again(component: Component, key: str, delay: int, received: Received) 
     relay = component.manifest.homes.get(RELAY)
     is_lambdas = relay and relay.url == queue.url and is_failure_record(body)
     if is_lambdas and not letter.is_raw:
-        body = for_a_pause(runtime, body, letter.messages[0], sent_at(received))
+        body = for_a_pause(runtime, body, letter.messages[0])
     if letter.is_raw or is_lambdas:
         # Lambda's record of a failure, and what cannot be read, get no envelope.
         runtime.sender.post(queue._replace(bucket=""), Message("", "", Payload(body)), delay)
         return True
     for message in _messages(component, received):
-        dated = message.with_attempts(since=message.attempts.since or int(sent_at(received)))
-        ready = component.admit(key, dated).ready_no_sooner_than(int(runtime.cloud.now()))
+        ready = component.admit(key, message).ready_no_sooner_than(int(runtime.cloud.now()))
         runtime.sender.post(queue, runtime.runs.tied_to_its_run(ready), delay)
     return True
 
@@ -131,9 +130,9 @@ def _messages(component: Component, received: Received) -> list[Message]:
     """The record's messages, as its function last left them. A pack stays whole."""
     messages = from_record(as_record(received), trusted=True)
     is_pack = any(isinstance(each.body, Pack) for each in messages)
-    if is_pack or int(received["Attributes"]["ApproximateReceiveCount"]) == 1:
-        return messages
-    return read_note(component.runtime, received["MessageId"], messages)[0]
+    if not is_pack and int(received["Attributes"]["ApproximateReceiveCount"]) > 1:
+        messages = read_note(component.runtime, received["MessageId"], messages)[0]
+    return [each.waiting_since(sent_at(received)) for each in messages]
 
 
 def set_old_aside(

@@ -37,7 +37,7 @@ class Recording(Work):
         fields = {"result": result, "result_id": dumps(message.id)}
         if self._runs.end(message.chain, DONE, message.generation, **fields):
             return
-        row = self._runs.get(message.chain) or {}
+        row = self._runs.find(message) or {}
         row = row if row and is_in_run(message, row) else {}
         if row.get("state") != CANCELLED and row.get("result_id") != dumps(message.id):
             why = f"the run had ended already, as {row.get('state', 'expired')}"

@@ -158,7 +158,7 @@ class Relay(Work):
         if function := described().get(name):
             with suppress(Malformed):
                 message = message_in(record, read_config(StepConfig, function["options"]))
-                record = for_a_pause(runtime, record, message, runtime.cloud.now())
+                record = for_a_pause(runtime, record, message)
         runtime.objects.put(key, dumps(record))
         return is_paused()
 

@@ -1,13 +1,14 @@
 """The table of an `ff.Runs`: one row for each run, written when it starts, fails and ends."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from fanfold.aws.cloud import Cloud
 from fanfold.aws.table import Key, Row, Table, key_of
 from fanfold.contract.codec import digest, dumps, loads
 from fanfold.contract.kinds import DROPPED, FAILED, Marker, Status, is_stuck
-from fanfold.contract.limits import DAY, FORMAT_2, LONGEST_MEMORY
+from fanfold.contract.limits import DAY, FORMAT_2, FORMAT_3, LONGEST_MEMORY, SQS_RETENTION
 from fanfold.contract.message import Attempts, GivenId, Message
 from fanfold.contract.storage import RUN_ROWS
 from fanfold.contract.wiring import Target
@@ -17,6 +18,8 @@ RUNNING, DONE, CANCELLED = "running", "done", "cancelled"
 # Only an outage makes so many.
 _MOST_SOURCES = 2000
 _RENEWAL_SECONDS = 7 * DAY
+# A row outlasts its run's `keep` by this much, for a duplicate that is still unread in a queue.
+_REMEMBERED_SECONDS = SQS_RETENTION + DAY
 _KEEPER = "keeper_"
 
 
@@ -37,6 +40,11 @@ def status_of(about: Message, source: object, round: int, error: str) -> Message
 def run_key(chain: str) -> Key:
     # A chain may be longer than a key, and may hold any character.
     return RUN_ROWS + digest(chain), "run"
+
+
+def is_kept(row: Row, moment: float) -> bool:
+    """Whether the run can be read at that moment, and has its chain to itself."""
+    return bool(moment < (row.get("kept_until") or row["expires"]))
 
 
 def is_queued(row: Row) -> bool:
@@ -67,7 +75,7 @@ def is_in_run(message: Message, row: Row) -> bool:
 
 
 class RunTable:
-    """A run that has `ended` does not change again until its row has expired."""
+    """A run that has `ended` does not change again for as long as it is kept."""
 
     def __init__(self, cloud: Cloud, target: Target) -> None:
         self._cloud = cloud
@@ -76,8 +84,17 @@ class RunTable:
 
     def get(self, chain: str) -> Row | None:
         row = self.table.get(run_key(chain))
+        return row if row and is_kept(row, self._cloud.now()) else None
+
+    def find(self, message: Message) -> Row | None:
+        """The run that had the message's chain when that was sent, or else a later one."""
+        row = self.table.get(run_key(message.chain))
+        return row if row and self.applies_to(message, row) else None
+
+    def applies_to(self, message: Message, row: Row) -> bool:
+        now = self._cloud.now()
         # DynamoDB may take days to delete a row that has expired.
-        return row if row and row["expires"] > self._cloud.now() else None
+        return now < row["expires"] and is_kept(row, min(message.dated(now).began, now))
 
     def start(self, message: Message, **more: Any) -> Row:
         """Make sure that the run has a row. Its sender and its first function both call this."""
@@ -92,14 +109,19 @@ class RunTable:
             "paths": self.target.run_paths,
             "expires": self.expiry_of_open_run(),
         }
-        return self.table.claim(run_key(message.chain), new | more)
+        return self.table.claim(
+            run_key(message.chain), new | more, partial(self.applies_to, message)
+        )
 
     def renew(self, row: Row) -> None:
         """Keep an open run's row for longer than the longest wait that its work may begin now."""
-        expires = self.expiry_of_open_run()
-        if "ended" not in row and row["expires"] < expires - _RENEWAL_SECONDS:
-            unchanged = {"ended": None, "expires": row["expires"]}
-            self.table.update(key_of(row), values={"expires": expires}, expect=unchanged)
+        if "ended" not in row:
+            self._extend(row, self.expiry_of_open_run())
+
+    def remember(self, row: Row) -> None:
+        """Keep the row of a run whose first message still comes after `keep`, and so may again."""
+        if not is_kept(row, now := int(self._cloud.now())):
+            self._extend(row, now + LONGEST_MEMORY)
 
     def end(self, chain: str, state: str, generation: int = 0, **more: Any) -> bool:
         """End the run for good. False if it had ended already, or is of another `generation`."""
@@ -189,6 +211,11 @@ class RunTable:
             ):
                 return
 
+    def _extend(self, row: Row, expires: int) -> None:
+        if row["expires"] < expires - _RENEWAL_SECONDS:
+            unchanged = {"ended": row.get("ended"), "expires": row["expires"]}
+            self.table.update(key_of(row), values={"expires": expires}, expect=unchanged)
+
     def _change_queued(self, row: Row, values: Row) -> bool:
         queued = {"queued": 1, "ended": None, "started": row["started"]}
         return self.table.update(key_of(row), values=values, expect=queued) is not None
@@ -197,4 +224,11 @@ class RunTable:
         now = self._cloud.now()
         # A cancelled run's messages may wait a year in a `Delay`, and must then find it cancelled.
         keep = LONGEST_MEMORY if state == CANCELLED else self.target.keep_runs
-        return {"state": state, "ended": int(now * 1000), "expires": int(now) + keep, "error": None}
+        return {
+            "v": FORMAT_3,
+            "state": state,
+            "ended": int(now * 1000),
+            "kept_until": int(now) + keep,
+            "expires": int(now) + keep + _REMEMBERED_SECONDS,
+            "error": None,
+        }

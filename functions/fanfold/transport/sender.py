@@ -117,6 +117,9 @@ class Sender:
 
     def start(self, target: Target, message: Message) -> None:
         """Send a message from outside the wiring. If it starts a run, that exists on return."""
+        if target.runs:
+            # By this one date, the sender and the first function agree on whether it is a repeat.
+            message = message.dated(self.cloud.now())
         if target.keyed_runs:
             from fanfold.transport.run_keys import RunKeys
 

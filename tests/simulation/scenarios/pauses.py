@@ -12,7 +12,6 @@ from fanfold.contract.tasks import Release
 from fanfold.execution.pauses import held_keys
 from fanfold.steps.relay import Relay
 from fanfold_tools.operations.pause import pause, unpause
-from simulation.checks import each_letter_is_explained
 from simulation.handlers import WORK
 from simulation.scenarios.pipelines import STEPS, Routes
 from simulation.script import require
@@ -20,7 +19,6 @@ from simulation.story import START, Sabotage, Scenario, sink
 
 # An invocation that began before the pause may have been held up until its timeout.
 _LONGEST_INVOCATION = 900
-_ANSWER_SECONDS = 5 * DAY
 _TWO_SWEEPS = 13 * 3600
 
 
@@ -39,13 +37,7 @@ class PausedSteps(Routes):
 
     def _wait(self, seconds):
         """Only a pause keeps a dead letter beyond 14 days, so without one it is redriven."""
-        while seconds > _ANSWER_SECONDS and not self.paused:
-            self.world.pass_time(_ANSWER_SECONDS)
-            seconds -= _ANSWER_SECONDS
-            each_letter_is_explained(self.aws, self.aws.new_letters())
-            self.letters += self.aws.dead_letters()
-            self.aws.redrive(lambda letter: True)
-        self.world.pass_time(seconds)
+        (self.world.pass_time if self.paused else self.wait_and_redrive)(seconds)
 
     def _switch(self, step):
         self.world.note("operator switches", step)

@@ -15,6 +15,7 @@ from fanfold.contract.limits import (
     LAMBDA_MAX_RETRIES,
     SYNC_BYTES,
 )
+from fanfold_tools.formatting import moment
 from fanfold_tools.memory.backbone import Backbone
 from fanfold_tools.memory.blueprint import Blueprint, Caller, Function, Json
 from fanfold_tools.memory.errors import AwsError, Crash, NotModelled, only, require
@@ -280,7 +281,11 @@ class Lambda:
                 "condition": condition,
                 "approximateInvokeCount": attempts,
             }
-            record = {"requestContext": context, "requestPayload": json.loads(event.payload)}
+            record = {
+                "timestamp": moment(self.world.now),
+                "requestContext": context,
+                "requestPayload": json.loads(event.payload),
+            }
             text = compact(record | response)
             with suppress(AwsError):  # Lambda loses a record that its destination refuses
                 self.account.deliver(on_failure["destination"], text)
