@@ -72,6 +72,35 @@ def test_one_in_a_backlog_that_outlasts_a_short_keep_starts_no_run(operate, way,
     assert (errors(stack), list(list_runs(stack))) == ([], [])
 
 
+def test_one_in_lambdas_own_queue_goes_by_its_senders_date(operate, monkeypatch):
+    stack = operate(flow("fan-out", keep="1h"), lambda event: [1, 2])
+    WAYS["id"](stack)
+    stack.advance("30m")
+    with monkeypatch.context() as patch:
+        patch.setattr(stack.account.world, "delay", lambda: 3 * 3600)
+        WAYS["id"](stack)
+    stack.advance("4h")
+
+    assert len(stack.handled("all.handler")) == 1
+    assert (errors(stack), list(list_runs(stack))) == ([], [])
+
+
+def test_one_that_sqs_dead_letters_after_keep_starts_no_run(operate):
+    stack = operate(flow("worker", keep="1h"), lambda event: [1, 2])
+    client, worker = stack.client("lambda"), stack.manifest("it").functions["worker"].name
+    WAYS["topic"](stack)
+    stack.advance("59m")
+    client.put_function_concurrency(FunctionName=worker, ReservedConcurrentExecutions=0)
+    WAYS["topic"](stack)
+    stack.advance("3d")
+    client.delete_function_concurrency(FunctionName=worker)
+    assert stack.redrive() == 1
+    stack.wait()
+
+    assert len(stack.handled("all.handler")) == 1
+    assert (errors(stack), list(list_runs(stack))) == ([], [])
+
+
 @pytest.mark.parametrize("way", ["id", "topic"])
 @pytest.mark.parametrize("first", FIRST_COMPONENTS)
 @pytest.mark.parametrize(("keep", "sent"), [("30d", "719h"), ("365d", "300d")])
@@ -98,6 +127,29 @@ def test_one_that_is_sent_after_keep_is_a_new_run(operate, way, run_by):
 
     assert len(stack.handled("all.handler")) == 2
     assert [each.run.state for each in list_runs(stack)] == ["done"]
+
+
+def test_a_late_duplicates_result_is_known_for_the_runs_own(operate):
+    stack = operate(lambda: ff.BufferedWorker("it", HANDLER, to=ff.Runs("jobs", keep="1h")))
+    WAYS["id"](stack)
+    stack.advance("30m")
+    with backlog(stack):
+        WAYS["id"](stack)
+        stack.advance("3d")
+    stack.wait()
+
+    assert len(stack.handled("it.worker")) == 2
+    assert (errors(stack), list(list_runs(stack))) == ([], [])
+
+
+def test_a_run_cannot_be_read_by_its_key_after_keep(operate):
+    stack = operate(flow("worker", keep="1h", run_by="'one'"), lambda event: [1, 2])
+    WAYS["id"](stack)
+    stack.advance("59m")
+    assert stack.get_run("jobs", key="one").state == "done"
+    stack.advance("3m")
+    with pytest.raises(LookupError):
+        stack.get_run("jobs", key="one")
 
 
 def sending_into_runs(sender, run_by=None):
