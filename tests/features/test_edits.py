@@ -11,6 +11,7 @@ import pulumi_fanfold as ff
 from fanfold.contract.kinds import Payload
 from fanfold.contract.message import Message
 from fanfold_tools.memory.errors import AwsError
+from fanfold_tools.memory.sandbox import EXITED
 from features.operating import Breakable, errors, state
 from features.places import HANDLER
 
@@ -120,6 +121,34 @@ def test_a_step_still_gets_its_retries_while_its_removal_has_stopped_half_way(op
     stack.sender.post(target, Message("c", "c", Payload({"waits_in": "old"}), route=("b",)))
     stack.wait()
     assert (trails(stack), errors(stack)) == ([["old", "b"]], [])
+
+
+def test_an_item_that_crashes_while_a_buffer_is_half_added_says_to_finish_the_update(operate):
+    def fan_out(buffer):
+        def program():
+            join = ff.Reducer("all", ff.All(), to=ff.Runs("jobs"))
+            ff.SprayFanout("it", worker=HANDLER, buffer=buffer, to=join)
+
+        return program
+
+    def work(item):
+        if crashes:
+            stack.account.surroundings.running.crash(EXITED)
+
+    crashes, stack = True, operate(fan_out(False), work)
+    next(each for each in stack.updating(fan_out(True)) if each.name == "it--relay--json")
+    chain = stack.send("it", [7])
+    stack.advance("6h")
+    [letter] = stack.dead_letters()
+    assert "Finish any such update before you redrive" in letter.error
+
+    crashes = False
+    stack.update(fan_out(True))
+    stack.redrive()
+    stack.wait()
+
+    assert errors(stack) == []
+    assert stack.get_run("jobs", chain).result["data"]["members"] == [7]
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -75,6 +75,7 @@ def test_no_schedule_breaks_a_promise(scenario):
         ("triggers, to a pipeline", 506770323267),  # the relay keeps crashing on such an event
         ("generated, edited", 680573416829),  # a fault in a removal check stops an update
         ("generated, edited", 216473249204),  # an empty list's duplicate, after an abandoned group
+        ("generated, edited", 875821052429),  # letters that only the rest of an update can clear
     ],
 )
 def test_a_rare_schedule_breaks_no_promise(scenario, seed):

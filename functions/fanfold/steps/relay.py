@@ -41,7 +41,10 @@ from fanfold.execution.work import Work, each_alone
 from fanfold.transport.services import Failures
 
 _ANY_CALLER = StepConfig(subscribed=True, transform={})
-_IS_GONE = "is no longer deployed. In a pipeline, `fanfold dlq redrive --steps` gives a new route."
+_IS_GONE = (
+    "is no longer deployed, or an update that changes it has stopped. Finish any such update "
+    "before you redrive. In a pipeline, `fanfold dlq redrive --steps` gives a new route."
+)
 _TO_RELAY = (RELAY,)
 
 

@@ -132,6 +132,8 @@ class History:
             is_stuck = any(self._is_stuck(letter) for letter in operator.letters)
             if not is_stuck and self.world.now > moved + longest + _SLACK:
                 break
+            # An update is refused while redriven letters are on their way, and some need it first.
+            self.editor.finish()
             self._redrive(self._is_stuck)
         self.wait(HOUR)
         require(not self.world.is_busy, "the work does not end")
